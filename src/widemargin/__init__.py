@@ -1,0 +1,34 @@
+"""Fast, exact support vector machines with scikit-learn's interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widemargin.estimators.classifiers import SVC, NuSVC
+    from widemargin.estimators.one_class import OneClassSVM
+    from widemargin.estimators.regressors import SVR, NuSVR
+
+__version__ = "0.1.0"
+__all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
+
+# Imported on first use, so that a command's help does not wait for scikit-learn and Numba.
+_HOMES = {
+    "estimators.classifiers": ("SVC", "NuSVC"),
+    "estimators.linear": ("LinearSVC", "LinearSVR", "l1_min_c"),
+    "estimators.one_class": ("OneClassSVM",),
+    "estimators.regressors": ("SVR", "NuSVR"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "kernels":
+        return import_module(f"{__name__}.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

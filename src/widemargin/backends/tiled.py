@@ -1,0 +1,161 @@
+"""The kernel matrix of a formula, computed by the CPU's tiles."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from widemargin.backends import tiles
+from widemargin.backends.matrix import OVERFLOW, KernelMatrix
+from widemargin.backends.packing import Embedding, Layout, first_choice, lay_out
+from widemargin.backends.tiles import Packed
+from widemargin.kernels.formula import Base, Combine, Formula, Map, evaluate
+from widemargin.runtime.arrays import Array, Ragged, Rows
+from widemargin.runtime.memory import scratch
+from widemargin.runtime.threads import Team
+
+# Float32 is tried only where values, and their products with coefficients, are far from its ends.
+SMALLEST_IN_FLOAT32, LARGEST_IN_FLOAT32 = 1e-8, 1e12
+LARGEST_CANCELLATION_IN_FLOAT32 = 1e5
+
+
+class PackedRows:
+    """One set of rows in a layout, in either precision."""
+
+    def __init__(self, layout: Layout, embedding: Embedding) -> None:
+        self.layout, self.embedding = layout, embedding
+
+    def packed(self, dtype: Any) -> Packed:
+        return self._single if dtype == np.float32 else self.embedding.packed
+
+    @cached_property
+    def _single(self) -> Packed:
+        values, columns, starts, offsets = self.embedding.packed
+        return Packed(values.astype(np.float32), columns, starts, offsets.astype(np.float32))
+
+    @cached_property
+    def diagonal(self) -> Array:
+        of_measures = iter(np.where(self.layout.is_distance, 0.0, self.embedding.self_products).T)
+        with np.errstate(over="ignore", invalid="ignore"):
+            diagonal: Array = evaluate(self.layout.formula, lambda _: next(of_measures))
+        if not (np.isfinite(diagonal).all() and np.isfinite(self.embedding.norms).all()):
+            raise ValueError(OVERFLOW)
+        return diagonal
+
+    @cached_property
+    def cancellation(self) -> Array:
+        """By how much a row's distance from the centre multiplies the error of its distances."""
+        norms = self.embedding.norms[:, self.layout.is_distance].sum(axis=1)
+        return 1 + (norms if self.layout.expands_distances else np.sqrt(norms))  # type: ignore[no-any-return]
+
+    @cached_property
+    def suits_float32(self) -> bool:
+        size = np.abs(self.diagonal).max() or np.sqrt(self.embedding.norms.max())
+        return bool(
+            size >= SMALLEST_IN_FLOAT32
+            and max(size, self.embedding.norms.max()) <= LARGEST_IN_FLOAT32
+            and self.cancellation.max() <= LARGEST_CANCELLATION_IN_FLOAT32
+            and not (self.layout.takes_roots and self.layout.expands_distances)
+        )
+
+    @cached_property
+    def panel_rows(self) -> int:
+        """The most feature rows that a panel of these can need."""
+        width, starts = len(self.layout.centre), self.embedding.packed.starts
+        if not self.layout.is_sparse:
+            return width
+        longest = int(np.diff(starts[:: len(self.layout.bases)]).max())
+        return 1 + min(width, longest * tiles.panel_width(np.float32))
+
+    @cached_property
+    def program(self) -> tuple[Array, Array]:
+        """The formula as the tiles' instructions and their constants."""
+        code: list[tuple[int, int]] = []
+        constants: list[tuple[float, float]] = []
+        measure, correction = 0, 1.0
+        for step in self.layout.formula:
+            if isinstance(step, Map):
+                code.append((getattr(tiles, step.function.name), step.degree))
+                constants.append((step.scale * correction, step.shift))
+                correction = 1.0
+                continue
+            constants.append((1.0, 0.0))
+            if isinstance(step, Combine):
+                code.append((getattr(tiles, step.name), 0))
+                continue
+            instruction = tiles.PRODUCTS
+            if step.base is Base.L1_DISTANCE:
+                instruction = tiles.ABSOLUTE_DIFFERENCES
+            elif step.base is Base.SQUARED_DISTANCE and self.layout.expands_distances:
+                correction = -2.0  # products and offsets give -distance² / 2; a map always follows
+            elif step.base is Base.SQUARED_DISTANCE:
+                instruction = tiles.SQUARED_DIFFERENCES
+            code.append((instruction, measure))
+            measure += 1
+        return np.array(code), np.array(constants)
+
+
+class TiledMatrix(KernelMatrix):
+    def __init__(self, sources: PackedRows, targets: PackedRows, dtype: Any = np.float64) -> None:
+        self.sources, self.targets, self.dtype = sources, targets, dtype
+        layout, embedding = sources.layout, sources.embedding
+        per_row = len(embedding.packed.values) / len(embedding.norms)
+        cycles = per_row / (8 if layout.is_sparse else 14) + len(layout.bases)
+        self.cost = cycles * np.dtype(dtype).itemsize / 4
+
+    @classmethod
+    def of(cls, formula: Formula, X: Rows, rows: Array | None, team: Team) -> "TiledMatrix":
+        """The matrix of some rows of X against themselves."""
+        packed = PackedRows(*lay_out(first_choice(formula, X, rows), X, rows, team))
+        return cls(packed, packed)
+
+    def against(self, X: Rows, team: Team) -> "TiledMatrix":
+        """The same sources against new targets."""
+        layout = self.sources.layout
+        return type(self)(self.sources, PackedRows(layout, layout.embed(X, None, team)))
+
+    @property
+    def diagonal(self) -> Array:
+        return self.targets.diagonal
+
+    @cached_property
+    def sensitivity(self) -> Array:
+        return super().sensitivity * self.targets.cancellation  # type: ignore[no-any-return]
+
+    @property
+    def exact(self) -> "TiledMatrix":
+        return type(self)(self.sources, self.targets)
+
+    @property
+    def fast(self) -> "TiledMatrix":
+        suits = self.sources.suits_float32 and self.targets.suits_float32
+        return type(self)(self.sources, self.targets, np.float32) if suits else self
+
+    def fill(self, sources: Ragged, targets: Ragged, out: Array, starts: Array, team: Team) -> None:
+        if len(starts):
+            self._sweep(sources, targets, np.empty((0, 0)), out, starts, team)
+
+    def product(self, sources: Ragged, targets: Ragged, coefficients: Array, team: Team) -> Array:
+        nowhere = np.empty(0, self.dtype), np.empty(0, np.int64)
+        return self._sweep(sources, targets, coefficients, *nowhere, team)
+
+    def _sweep(
+        self, sources: Ragged, targets: Ragged, coefficients: Array,
+        out: Array, starts: Array, team: Team,
+    ) -> Array:  # fmt: skip
+        edges, across = self.sources.layout.edges, tiles.panel_width(self.dtype)
+        outputs = coefficients.shape[1]
+        products = np.empty((len(targets.items), outputs))
+        job = (
+            *self.sources.program, edges,
+            tuple(self.sources.packed(self.dtype)), tuple(self.targets.packed(self.dtype)),
+            *sources, *targets,
+            np.ascontiguousarray(coefficients, self.dtype), products, out, starts,
+        )  # fmt: skip
+        space = across * ((len(edges) - 1) * (tiles.TILE_ROWS + 1) + self.targets.panel_rows)
+        team.share(
+            lambda *shared: tiles.sweep(*job, scratch("tiles", space, self.dtype), *shared),
+            tickets=len(targets.items) // across + len(targets.bounds) - 1,
+            cycles=int(sources.sizes @ targets.sizes) * (self.cost + outputs / 14),
+        )
+        return products

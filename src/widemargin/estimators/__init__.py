@@ -1,0 +1,1 @@
+"""scikit-learn's manners: validate once, call down, publish attributes."""

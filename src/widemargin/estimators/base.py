@@ -1,0 +1,96 @@
+"""What all the estimators share: a guarded fit, scores for new rows, and the margin's geometry."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.estimators.parameters import Rule, check_parameters
+from widemargin.estimators.validation import check_table
+from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.memory import memory_budget
+from widemargin.runtime.progress import progress_bar
+from widemargin.runtime.threads import Team, thread_count
+from widemargin.solvers.dual import Settings, Status
+
+
+class Machine(BaseEstimator):  # type: ignore[misc]
+    """A subclass's `fit` sets `_model`, whose `scores` gives one column for each machine."""
+
+    #: Rules for the parameters that mean something special in this estimator.
+    _rules: ClassVar[Mapping[str, Rule]] = {}
+    _model: Any
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store an `__init__`'s arguments unchanged, as scikit-learn requires."""
+        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @contextmanager
+    def _fitting(self) -> Iterator[Settings]:
+        """Check the parameters and show progress. If the fit fails, the last model is kept."""
+        check_parameters(self, self._rules)
+        before = vars(self).copy()
+        max_iter = before.get("max_iter", -1)
+        try:
+            with progress_bar(type(self).__name__, bool(self.verbose)) as progress:
+                yield Settings(
+                    tol=float(self.tol),
+                    cache_bytes=memory_budget(before.get("cache_size")),
+                    max_steps=None if max_iter == -1 else int(max_iter),
+                    shrinking=before.get("shrinking", True),
+                    team=self._team(),
+                    progress=progress,
+                )
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _team(self) -> Team:
+        return Team(thread_count(self.n_jobs))
+
+    def _check_rows(self, X: Any, reset: bool) -> Rows:
+        return check_table(self, X, reset)
+
+    def _fitted_model(self) -> Any:
+        try:
+            return self._model
+        except AttributeError:
+            check_is_fitted(self, "_model")
+            raise
+
+    def _scores(self, X: Any, then: Callable[[Array], Array] = lambda scores: scores) -> Array:
+        return self._fitted_model().scores(self._check_rows(X, reset=False), self._team(), then)  # type: ignore[no-any-return]
+
+    def margins(self, X: Any) -> Array:
+        """The raw score f(x) of each machine: one value for each row, or a column for each machine."""
+        return squeezed(self._scores(X))
+
+    def _warn_unless_converged(self, status: Array, reached: str) -> None:
+        if not status.any():
+            return
+        if (status == Status.OUT_OF_STEPS).any():
+            cause = f"Solver terminated early (max_iter={self.max_iter})"
+            remedy = "Raise max_iter, or scale the features."
+        else:
+            cause = "The solver stalled"
+            remedy = (
+                "The problem is too badly conditioned for float64 at this tol. Scaling the "
+                "features (with StandardScaler, say) or a lower C usually cures that."
+            )
+        message = f"{cause} with {reached}, above tol={self.tol:g}. {remedy}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+
+def squeezed(columns: Array) -> Array:
+    """A single machine's column as a plain vector."""
+    return columns[:, 0] if columns.shape[1] == 1 else columns

@@ -1,0 +1,154 @@
+"""What the kernel estimators share: the choice of kernel, the fitted attributes and the geometry."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+
+from widemargin.estimators.base import Machine, squeezed
+from widemargin.estimators.validation import check_precomputed, check_table
+from widemargin.kernels.base import FromFunction, Kernel, as_rows
+from widemargin.kernels.standard import by_name
+from widemargin.problems.affine import Affine
+from widemargin.problems.expansion import Expansion
+from widemargin.problems.formulations import Formulation, Machines, Tasks
+from widemargin.problems.training_set import TrainingSet
+from widemargin.runtime.arrays import Array, Rows
+from widemargin.solvers.dual import Settings
+
+
+class KernelMachine(Machine):
+    """Parameters and attributes are described in docs/estimators.md."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._is_precomputed
+        tags.input_tags.sparse = not self._is_precomputed
+        return tags
+
+    @property
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _chosen_kernel(self) -> Kernel | None:
+        if isinstance(self.kernel, Kernel):
+            return self.kernel
+        if callable(self.kernel):
+            return FromFunction(self.kernel)
+        if self._is_precomputed:
+            return None
+        return by_name(self.kernel, self.gamma, self.degree, self.coef0)
+
+    def _check_rows(self, X: Any, reset: bool) -> Rows:
+        kernel = self._chosen_kernel() if reset else self.kernel_
+        if kernel is None:
+            check_precomputed(X := check_table(self, X, reset, (np.float64,)), training=reset)
+            return X
+        if kernel.is_built_in:
+            return check_table(self, X, reset)
+        rows = as_rows(X)  # the user's own kernel decides what a row may be
+        if not rows.shape[0]:
+            raise ValueError("X has no rows.")
+        if rows.ndim == 2:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        return rows
+
+    def _training_set(self, X: Rows, weights: Array, settings: Settings, **labels: Array) -> TrainingSet:
+        names = getattr(self, "feature_names_in_", None)
+        return TrainingSet(X, self._chosen_kernel(), weights, settings.team, names=names, **labels)
+
+    def _train(
+        self, training: TrainingSet, formulation: Formulation, tasks: Tasks, columns: Array,
+        settings: Settings,
+    ) -> Machines:  # fmt: skip
+        start = self._last_coefficients(training, tasks, columns)
+        return training.fit(training.kernel, formulation, tasks, settings, start)
+
+    def _last_coefficients(self, training: TrainingSet, tasks: Tasks, columns: Array) -> Array | None:
+        """Where a warm start begins. Any start leads to the same model."""
+        if not (self.warm_start and "_model" in vars(self)):
+            return None
+        dual = self.dual_coef_.toarray() if sparse.issparse(self.dual_coef_) else self.dual_coef_
+        if self.shape_fit_ != training.X.shape or len(dual) <= columns.max():
+            return None
+        return training.merge(self.support_, dual.T)[tasks.rows.items, columns]  # type: ignore[no-any-return]
+
+    def _publish(
+        self, training: TrainingSet, tasks: Tasks, columns: Array, machines: Machines,
+        classes: int = 1, is_pairwise: bool = False,
+    ) -> None:  # fmt: skip
+        """Set the fitted attributes. `columns` gives each entry's row of `dual_coef_`."""
+        width = classes - 1 if is_pairwise else len(machines.intercepts)
+        merged = np.zeros((2, len(training.firsts), width))
+        merged[0, tasks.rows.items, columns] = machines.coefficients
+        merged[1, tasks.rows.items, columns] = machines.usage
+        support, coefficients, own_classes = training.unmerge(*merged)
+        X, self.kernel_ = training.X, training.kernel
+        vectors = support if self.kernel_ is None else X[support]
+        if self.kernel_ is not None and self.kernel_.is_built_in:
+            vectors = vectors.astype(np.float64, copy=False)
+        self.support_ = support.astype(np.int32)
+        self.support_vectors_ = np.empty((0, 0)) if self.kernel_ is None else vectors
+        self.n_support_ = np.bincount(own_classes, minlength=classes).astype(np.int32)
+        self.dual_coef_ = type(X)(coefficients.T) if sparse.issparse(X) else coefficients.T.copy()
+        self.intercept_ = machines.intercepts
+        self.shape_fit_ = X.shape
+        self.fit_status_ = int(machines.status.any())
+        self.n_iter_: Any = machines.steps if classes > 1 else int(machines.steps.max())
+        self.kkt_violation_ = float(machines.violations.max())
+        self.duality_gap_ = float(machines.gaps.sum())
+        self.objective_ = float(machines.objectives.sum())
+        self._norms, self._reach = machines.norms, machines.reach
+        self._model = machines.affine or Expansion(
+            self.kernel_, vectors, coefficients, machines.intercepts,
+            class_sizes=self.n_support_ if is_pairwise else None,
+            tolerance=min(self.tol, 1e-3) * self._score_unit(training) / 4,
+        )  # fmt: skip
+        self._warn_unless_converged(machines.status, f"a KKT violation of {self.kkt_violation_:.2g}")
+
+    def _score_unit(self, training: TrainingSet) -> float:
+        return 1.0
+
+    @property
+    def coef_(self) -> Array:
+        """The normal `w` of each machine. Only the linear kernel has one."""
+        if not isinstance(self._model, Affine):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        weights = self._model.weights.view()
+        weights.flags.writeable = False
+        return type(self.dual_coef_)(weights) if sparse.issparse(self.dual_coef_) else weights  # type: ignore[no-any-return]
+
+    def slack(self, X: Any, y: Any = None) -> Array:
+        """By how much each row's score falls short of its margin, or overshoots the tube."""
+        return squeezed(np.maximum(-self._clearance(X, y), 0))
+
+    def margin_position(self, X: Any, y: Any = None) -> Array:
+        """Whether each row is `"outside"`, `"on"` (within `tol`) or `"inside"` the margin or tube.
+
+        A misclassified row counts as inside. A machine that never sees a row's class gives `""`.
+        """
+        clearance = self._clearance(X, y)
+        clear, crossed = self._sides
+        sides = [clearance > self.tol, clearance < -self.tol, np.isnan(clearance)]
+        return squeezed(np.select(sides, [clear, crossed, ""], "on"))
+
+    #: What to call a row that costs nothing, and one that has slack.
+    _sides = ("outside", "inside")
+
+    def _clearance(self, X: Any, y: Any) -> Array:
+        """For each row and machine, how far the score is on the safe side of the margin."""
+        raise NotImplementedError
+
+
+class BoundaryMachine(KernelMachine):
+    """A kernel machine whose boundary is f(x) = 0."""
+
+    def signed_distance(self, X: Any) -> Array:
+        """Each row's distance to each machine's boundary in the kernel's feature space: f / ‖w‖."""
+        scores = self._scores(X)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return squeezed(scores / self._norms)
+
+    def _width(self, in_scores: Array) -> Array:
+        return np.divide(in_scores, self._norms, np.full(len(in_scores), np.inf), where=self._norms > 0)  # type: ignore[no-any-return]

@@ -1,0 +1,123 @@
+"""Checks on what users pass to `fit` and `predict`. Their arrays are never changed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from widemargin.backends.statistics import all_finite
+from widemargin.runtime.arrays import Array, Rows
+
+FLOATS = (np.float64, np.float32)
+
+
+def check_table(estimator: Any, X: Any, reset: bool, dtypes: tuple[Any, ...] = FLOATS) -> Rows:
+    """X as a finite C-ordered array or canonical CSR matrix with one of these dtypes."""
+    # scikit-learn's general checks take longer than a small fit, and a plain array needs few.
+    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in dtypes
+    if is_plain and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == estimator.n_features_in_ and all_finite(X := np.ascontiguousarray(X)):
+            return X
+    if sparse.issparse(X) and X.ndim == 2:
+        X = X.tocsr()
+        if not X.has_canonical_format:
+            X = X.astype(np.float64)
+            X.sum_duplicates()
+    return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=dtypes, order="C")
+
+
+def check_target(estimator: Any, y: Any, rows: int, several: bool = False) -> Array:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    if sparse.issparse(y):
+        raise TypeError("The target y is sparse, but dense data is required. Use y.toarray().")
+    y = np.asarray(y)
+    if y.ndim != 1 and not (several and y.ndim == 2 and y.shape[1] > 1):
+        y = column_or_1d(y, warn=True)
+    if len(y) != rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: [{rows}, {len(y)}]"
+        )
+    return y  # type: ignore[no-any-return]
+
+
+def check_numbers(name: str, values: Array) -> Array:
+    if values.dtype.kind in "biuf" and np.isfinite(values).all():
+        return values.astype(np.float64, copy=False)
+    return check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)  # type: ignore[no-any-return]
+
+
+def encode_labels(y: Array) -> tuple[Array, Array]:
+    """The sorted classes, and each row's number among them."""
+    if y.dtype.kind in "fc":
+        check_numbers("y", y)
+    if y.dtype.kind == "O" and len({isinstance(label, str) for label in y}) > 1:
+        raise ValueError("The labels in y mix strings with missing values or other types.")
+    classes = np.unique(y)
+    is_whole = y.dtype.kind == "f" and (classes == classes.round()).all()
+    if not (is_whole or y.dtype.kind in "biuUS"):
+        check_classification_targets(y)
+    if len(classes) < 2:
+        raise ValueError("The number of classes has to be greater than one; got 1 class.")
+    return classes, classes.searchsorted(y)
+
+
+def known_labels(classes: Array, y: Array) -> Array:
+    numbers = classes.searchsorted(y).clip(max=len(classes) - 1)
+    if len(unknown := y[classes[numbers] != y]):
+        raise ValueError(f"The label {unknown[:1].tolist()[0]!r} is not among the model's classes.")
+    return numbers
+
+
+def check_weights(sample_weight: Any, rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = np.asarray(sample_weight)
+    weights = check_numbers("sample_weight", np.full(rows, weights) if weights.ndim == 0 else weights)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
+    if weights.min() < 0:
+        raise ValueError(f"Negative values in sample_weight: row {weights.argmin()} has {weights.min():g}.")
+    if not weights.any():
+        raise ValueError("All sample weights are zero. At least one must be a non-zero number.")
+    return weights
+
+
+def class_weights(class_weight: Any, classes: Array, numbers: Array, weights: Array) -> Array:
+    """A factor for each class. `"balanced"` gives each class that has any weight the same total."""
+    totals = np.bincount(numbers, weights, len(classes))
+    factors = np.ones(len(classes))
+    if isinstance(class_weight, Mapping):
+        labels = classes.tolist()
+        unknown = [label for label in class_weight if label not in labels]
+        if unknown and (missing := [label for label in labels if label not in class_weight]):
+            raise ValueError(f"The classes, {missing}, are not in class_weight, which has {unknown}.")
+        factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+        if not ((factors >= 0) & (factors < np.inf)).all():
+            raise ValueError(f"class_weight must be finite and not negative. Got {class_weight}.")
+    elif class_weight == "balanced":
+        np.divide(totals.sum() / np.count_nonzero(totals), totals, factors, where=totals > 0)
+    if np.count_nonzero(totals * factors) < 2:
+        raise ValueError("At least two classes need rows with positive weights; got 1 class or none.")
+    return factors
+
+
+def check_precomputed(X: Rows, training: bool) -> None:
+    if sparse.issparse(X):
+        raise TypeError("Sparse precomputed kernels are not supported.")
+    if not training:
+        return
+    if X.shape[0] != X.shape[1]:
+        raise ValueError(
+            f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
+        )
+    some = slice(None, None, max(1, len(X) // 32))
+    if np.abs(X[some] - X[:, some].T).max() > 1e-4 * np.abs(X[some]).max():
+        raise ValueError("A precomputed kernel matrix must be symmetric, and this one is not.")

@@ -1,0 +1,15 @@
+"""What a kernel is: its formula, its parameters and its algebra. Back ends do the fast sums."""
+
+from widemargin.kernels.base import Definiteness, Kernel
+from widemargin.kernels.standard import RBF, Laplacian, Linear, Perceptron, Polynomial, Sigmoid
+
+__all__ = [
+    "RBF",
+    "Definiteness",
+    "Kernel",
+    "Laplacian",
+    "Linear",
+    "Perceptron",
+    "Polynomial",
+    "Sigmoid",
+]

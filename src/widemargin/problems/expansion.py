@@ -1,0 +1,140 @@
+"""A fitted kernel model as a function: `f(x) = Σ coefficient · K(vector, x) + intercept`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin.backends import rounding
+from widemargin.backends.blockwise import BlockwiseMatrix
+from widemargin.backends.duplicates import find_copies
+from widemargin.backends.matrix import OVERFLOW, KernelMatrix
+from widemargin.backends.tiled import TiledMatrix
+from widemargin.kernels.base import Kernel
+from widemargin.runtime.arrays import Array, Ragged, Rows, bounds_of
+from widemargin.runtime.compiler import compiled
+from widemargin.runtime.threads import Team
+
+CHUNK_VALUES = 2**18  # in a chunk's rows and in its scores: small enough to stay in cache
+SMALL_JOB_CYCLES = 1e6  # below this, float32 saves too little to bother
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """With `kernel=None`, rows are precomputed kernel values and `vectors` are column numbers.
+
+    `class_sizes` marks a one-against-one model, whose vectors are sorted by class and have a
+    coefficient against each other class. Otherwise each column of coefficients is one machine.
+    """
+
+    kernel: Kernel | None
+    vectors: Rows
+    coefficients: Array  # (vectors, columns)
+    intercepts: Array
+    class_sizes: Array | None = None
+    tolerance: float = 0.0  # the error in a score that float32 may cause
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    def scores(
+        self, X: Rows, team: Team, then: Callable[[Array], Array] = lambda scores: scores
+    ) -> Array:
+        """Each machine's score for each row, in bounded memory. `then` reduces a chunk's scores."""
+        count, pairs = X.shape[0], X.shape[0] * len(self.coefficients)
+        if not pairs:
+            return then(np.tile(self.intercepts, (count, 1)))
+        width = X.nnz // count if sparse.issparse(X) else X.size // count
+        size = min(4096, max(256, CHUNK_VALUES // max(width, len(self.intercepts), 1) // 128 * 128))
+        cycles = pairs * (self._sources[0].cost if self.kernel else 1)
+        is_large = cycles > SMALL_JOB_CYCLES and self._largest_safe_sensitivity > 0
+        if count <= size:
+            return then(self._chunk_scores(X, is_large, team))
+        size = -(-count // (-(-count // (4 * size)) * 4 * 64)) * 64  # even shares for the threads
+
+        def chunk(start: int, team: Team) -> Array:
+            return then(self._chunk_scores(X[start : start + size], is_large, team))
+
+        team = team if cycles > SMALL_JOB_CYCLES and self._is_built_in else Team()
+        return np.concatenate(team.map(chunk, range(0, count, size)))
+
+    @cached_property
+    def _is_built_in(self) -> bool:
+        return self.kernel is not None and self.kernel.is_built_in
+
+    @cached_property
+    def _sources(self) -> tuple[TiledMatrix | BlockwiseMatrix, Ragged, Array]:
+        """The distinct vectors' matrix, a segment of them for each class, and their coefficients."""
+        assert self.kernel is not None
+        sizes = self._sizes
+        everything = np.arange(len(self.coefficients))
+        if not self._is_built_in:
+            matrix = BlockwiseMatrix(self.kernel.block, self.vectors, self.vectors)
+            return matrix, Ragged(everything, bounds_of(sizes)), self.coefficients
+        classes = np.arange(len(sizes)).repeat(sizes)
+        copies = find_copies(self.vectors, everything, classes, np.empty((len(classes), 0)), Team())
+        firsts = copies.firsts
+        segments = Ragged(everything[: len(firsts)], classes[firsts].searchsorted(range(len(sizes) + 1)))
+        tiled = TiledMatrix.of(self.kernel.formula(), self.vectors, firsts, Team())
+        return tiled, segments, copies.total(self.coefficients)
+
+    @property
+    def _sizes(self) -> Array:
+        return np.array([len(self.coefficients)]) if self.class_sizes is None else self.class_sizes
+
+    @cached_property
+    def _largest_safe_sensitivity(self) -> float:
+        """Measured on some support vectors, where the sums are largest. Zero rules float32 out."""
+        if not self._is_built_in or (matrix := self._sources[0]).fast.dtype != np.float32:
+            return 0.0
+        probes = rounding.evenly_spaced(len(matrix.diagonal))
+        rough, exact = (self._apply(m, probes, Team()) for m in (matrix.fast, matrix))
+        rate = rounding.error_rate(rough, exact, matrix.sensitivity[probes, None])
+        limit = self.tolerance / max(rate, np.finfo(float).tiny**0.5)
+        return limit if limit > np.median(matrix.sensitivity) else 0.0
+
+    def _chunk_scores(self, X: Rows, may_round: bool, team: Team) -> Array:
+        if self.kernel is None:
+            edges = bounds_of(self._sizes)
+            parts = [slice(first, end) for first, end in zip(edges, edges[1:], strict=False)]
+            sums = [X[:, self.vectors[part]] @ self.coefficients[part] for part in parts]
+            return self._machine_scores(np.concatenate(sums))
+        matrix, rows = self._sources[0].against(X, team), np.arange(X.shape[0])
+        if not may_round:
+            scores = self._apply(matrix, rows, team)
+        else:
+            scores = self._apply(matrix.fast, rows, team)
+            doubtful = np.flatnonzero(matrix.sensitivity > self._largest_safe_sensitivity)
+            if len(doubtful) and matrix.fast is not matrix:
+                scores[doubtful] = self._apply(matrix, doubtful, team)
+        if not np.isfinite(scores.sum()):
+            raise ValueError(OVERFLOW)
+        return scores
+
+    def _apply(self, matrix: KernelMatrix, rows: Array, team: Team) -> Array:
+        _, sources, coefficients = self._sources
+        segments = len(sources.bounds) - 1
+        targets = Ragged(np.concatenate([rows] * segments), np.arange(segments + 1) * len(rows))
+        return self._machine_scores(matrix.product(sources, targets, coefficients, team))
+
+    def _machine_scores(self, sums: Array) -> Array:
+        if self.class_sizes is None:
+            return sums + self.intercepts  # type: ignore[no-any-return]
+        by_class = sums.reshape(len(self.class_sizes), -1, sums.shape[1])
+        scores = np.empty((by_class.shape[1], len(self.intercepts)))
+        _add_pairs(by_class, self.intercepts.copy(), scores)
+        return scores
+
+
+@compiled
+def _add_pairs(by_class: Array, intercepts: Array, scores: Array) -> None:
+    for row in range(len(scores)):
+        pair = 0
+        for first in range(len(by_class)):
+            for second in range(first + 1, len(by_class)):
+                both = by_class[first, row, second - 1] + by_class[second, row, first]
+                scores[row, pair] = both + intercepts[pair]
+                pair += 1

@@ -1,0 +1,78 @@
+"""The linear machines: their losses by name, and their fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin.backends.matrix import OVERFLOW
+from widemargin.backends.operator import Operator
+from widemargin.backends.table import Table
+from widemargin.problems.affine import Affine
+from widemargin.problems.formulations import INSEPARABLE
+from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.threads import Team
+from widemargin.solvers.dual import Settings, Status
+from widemargin.solvers.linear.joint_loss import CrammerSinger
+from widemargin.solvers.linear.losses import Exponential, Logistic, Loss, Piecewise
+from widemargin.solvers.linear.problem import Problem
+from widemargin.solvers.linear.route import solve_linear
+
+CLASSIFICATION_LOSSES = ("hinge", "squared_hinge", "logistic", "exponential")
+REGRESSION_LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    model: Affine
+    objective: float
+    gap: float
+    relative_gap: float
+    steps: int
+    status: Array
+
+
+def loss_named(name: str, targets: Array, weights: Array, C: float, epsilon: float = 0.0) -> Loss:
+    """`targets` has a column for each machine: ±1 for a class. `weights` are all above zero."""
+    is_hard = C == np.inf
+    if is_hard and name not in ("hinge", "squared_hinge"):
+        raise ValueError(f"C=inf asks for a hard margin, which the {name} loss does not have.")
+    costs = np.ones(targets.shape) if is_hard else np.broadcast_to(C * weights.reshape(len(targets), -1), targets.shape)
+    if name == "crammer_singer":
+        return CrammerSinger(1.0 * (targets > 0), costs)
+    if name in ("logistic", "exponential"):
+        return (Logistic if name == "logistic" else Exponential)(targets, costs)
+    tube = epsilon if name in REGRESSION_LOSSES else None
+    return Piecewise(targets, costs, is_squared="squared" in name, epsilon=tube, is_hard=is_hard)
+
+
+def fit_linear(
+    operator: Operator, loss: Loss, settings: Settings, *, has_free_intercept: bool, is_l1: bool,
+    start: Affine | None = None,
+) -> LinearFit:  # fmt: skip
+    offsets = np.zeros(loss.targets.shape[1])
+    if has_free_intercept and isinstance(loss, Piecewise) and loss.is_tube:
+        offsets = np.average(loss.targets, axis=0, weights=loss.costs)
+        loss.targets = loss.targets - offsets  # the intercept takes it up; digits are kept
+    weights = start and operator.join(start.weights, start.intercepts - offsets)
+    with np.errstate(over="ignore", invalid="ignore"):
+        fits = solve_linear(Problem(operator, loss, has_free_intercept, is_l1), settings, weights)
+    status = np.array([fit.status for fit in fits])
+    objectives = np.concatenate([fit.objective for fit in fits])
+    is_hard = isinstance(loss, Piecewise) and loss.is_hard
+    if (status == Status.NO_MARGIN).any() or (is_hard and np.isinf(objectives).any() and (status == Status.STALLED).any()):
+        raise ValueError(INSEPARABLE)
+    coefficients, intercepts = operator.split(np.hstack([fit.weights for fit in fits]))
+    if not np.isfinite(coefficients).all() or (not is_hard and not np.isfinite(objectives).all()):
+        raise ValueError("The objective overflows float64. Scale the features, the targets or C.")
+    return LinearFit(
+        Affine(coefficients, intercepts + offsets),
+        objective=float(objectives.sum()),
+        gap=float(sum(fit.gap.sum() for fit in fits)),
+        relative_gap=max(fit.relative_gap for fit in fits),
+        steps=max(fit.steps for fit in fits),
+        status=status,
+    )

@@ -1,0 +1,32 @@
+"""The one way in which this package compiles a function."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(Function, njit(cache=True, **options)(function))
+    except RuntimeError:  # Numba found no writable folder for its cache
+        return cast(Function, njit(**options)(function))
+
+
+def compiled(function: Function) -> Function:
+    """Compile on first use, release the GIL, and keep the machine code on disk."""
+    return _compile(function)
+
+
+def reducing(function: Function) -> Function:
+    """As `compiled`, and sums may be regrouped so that they vectorise."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def helper(function: Function) -> Function:
+    """A function that only compiled code calls. It is cached with its callers."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, njit(error_model="numpy", **options)(function))

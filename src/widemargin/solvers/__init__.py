@@ -1,0 +1,1 @@
+"""Optimisation: arrays in; a solution and its certificate out. No labels, no scikit-learn."""

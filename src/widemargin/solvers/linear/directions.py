@@ -1,0 +1,122 @@
+"""Newton directions: each solves the quadratic model of the objective in its own way."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.linalg import lapack
+
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.threads import Team
+from widemargin.solvers.linear.joint_loss import bend
+from widemargin.solvers.linear.losses import column_dots
+from widemargin.solvers.linear.problem import Problem
+
+MOST_CONJUGATE_STEPS = 500
+
+
+def solve_positive(matrix: Array, right: Array) -> Array:
+    """Solve a system that is positive definite but for rounding. The matrix is changed."""
+    diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
+    for jitter in (1e-15, 1e-12, 1e-9, 1e-6, 1e-3):
+        diagonal += jitter * np.abs(diagonal) + 1e-300
+        _, solution, failed = lapack.dposv(matrix.T, right, lower=True)
+        if not failed:
+            return solution  # type: ignore[no-any-return]
+    return right / np.abs(diagonal)
+
+
+def _ridge(problem: Problem) -> Array:
+    """The penalty's curvature, and a trace for a free intercept in case no row holds it."""
+    ridge = problem.penalised.copy()
+    ridge[-1] = ridge[-1] or 1e-9 * min(1.0, problem.loss.costs[:, 0].sum())
+    return ridge
+
+
+class Direct:
+    """Factorise the Hessian. Where few rows' curvature has changed, only those are summed."""
+
+    def __init__(self, problem: Problem, team: Team) -> None:
+        self.problem, self.team = problem, team
+        self._ridge = _ridge(problem)[:, 0]
+        self._last: dict[int, tuple[Array, Array]] = {}
+
+    def __call__(self, gradient: Array, curvature: Array, busy: Array, precision: float) -> Array:
+        if self.problem.loss.is_joint:
+            return self._joint(gradient, curvature)
+        direction = np.zeros(gradient.shape)
+        for column in busy.nonzero()[0]:
+            hessian = self._gram(column, np.ascontiguousarray(curvature[:, column])).copy()
+            hessian.reshape(-1)[:: len(hessian) + 1] += self._ridge
+            direction[:, column] = solve_positive(hessian, -gradient[:, column])
+        return direction
+
+    def _gram(self, column: int, curvature: Array) -> Array:
+        operator = self.problem.operator
+        before, gram = self._last.get(column) or self._last.get(column - 1) or (0.0, 0.0)
+        change = curvature - before
+        if np.count_nonzero(change) < 0.7 * np.count_nonzero(curvature):
+            gram = gram + operator.gram(change, self.team)
+        else:
+            gram = operator.gram(curvature, self.team)
+        self._last[column] = curvature, gram
+        return gram
+
+    def _joint(self, gradient: Array, curvature: Array) -> Array:
+        width, count = gradient.shape
+        rows = curvature.any(axis=1).nonzero()[0]
+        curvature, operator = curvature[rows], self.problem.operator.take(rows)
+        shares = curvature / curvature.sum(axis=1, keepdims=True)
+        hessian = np.zeros((count, width, count, width))
+        for c, d in zip(*np.triu(curvature.T @ shares, 1).nonzero(), strict=True):
+            gram = operator.gram(curvature[:, c] * shares[:, d], self.team)
+            hessian[c, :, d] = hessian[d, :, c] = -gram
+            hessian[c, :, c] += gram
+            hessian[d, :, d] += gram
+        square = hessian.reshape(count * width, -1)
+        square.reshape(-1)[:: len(square) + 1] += np.tile(self._ridge, count)
+        return solve_positive(square, -gradient.T.ravel()).reshape(count, width).T
+
+
+def conjugate(
+    problem: Problem, team: Team, gradient: Array, curvature: Array, busy: Array, precision: float
+) -> Array:
+    """Conjugate gradients on all the columns side by side, with a diagonal preconditioner."""
+    rows = (curvature * busy).any(axis=1).nonzero()[0]
+    operator, curvature = problem.operator.take(rows), curvature[rows] * busy
+    ridge = _ridge(problem)
+
+    def hessian_times(vectors: Array) -> Array:
+        if problem.loss.is_joint:
+            bent = operator.transposed_times(bend(curvature, operator.times(vectors, team)), team)
+        else:
+            bent = operator.normal_times(curvature, vectors, team)
+        bent += ridge * vectors
+        return bent
+
+    def dots(left: Array, right: Array) -> Array:
+        return problem.pooled(column_dots(left, right)) + np.finfo(float).tiny
+
+    # The whole diagonal over-corrects sparse data (Hsia, Chiang and Lin, ACML 2018).
+    blend = 0.01 if operator.is_sparse else 1.0
+    inverse = 1 / (ridge + blend * operator.transposed_times(curvature, team, squared=True))
+    residual = -gradient * busy
+    search, direction = residual * inverse, np.zeros(gradient.shape)
+    size = first_size = dots(residual, search)
+    for _ in range(MOST_CONJUGATE_STEPS):
+        bent = hessian_times(search)
+        step = size / dots(search, bent)
+        direction += step * search
+        bent *= step
+        residual -= bent
+        scaled = residual * inverse
+        size, last_size = dots(residual, scaled), size
+        if (size <= precision**2 * first_size)[busy].all():
+            break
+        search *= size / last_size
+        search += scaled
+    return direction
+
+
+def direction_finder(problem: Problem, is_direct: bool, team: Team) -> Callable[..., Array]:
+    return Direct(problem, team) if is_direct else partial(conjugate, problem, team)

@@ -1,0 +1,188 @@
+"""Newton's method with an exact line search, for the L2 penalty and every loss.
+
+A loss with a kink is rounded off by an augmented Lagrangian (Yan and Li, 2020): Newton's method
+solves the rounded problem, the anchor moves to its β, the rounding narrows, and so on. The rounded
+problem is piecewise quadratic, so only rows near the margin enter its Hessian, and β is exactly on
+a bound everywhere else. The method stops when the relative duality gap is at most `tol`.
+"""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin.runtime.arrays import Array
+from widemargin.solvers.dual import Settings, Status
+from widemargin.solvers.linear.directions import direction_finder
+from widemargin.solvers.linear.losses import Kinked, column_dots, column_sums
+from widemargin.solvers.linear.problem import Fit, Problem
+
+T = eval(os.environ.get("T", "{}"))
+MOST_STEPS = 2000
+NARROWING = T.get("nar", 0.25)  # of the rounding, each time the anchor moves
+NARROWEST = 1e-9  # relative to the first rounding; rounding errors grow as it narrows
+MOST_LINE_STEPS = 40
+MOST_IDLE_STEPS = 20
+CONJUGATE_PRECISION = T.get('cg', 0.1)
+INNER_PRECISION = T.get('in', 0.1)
+THINNEST_MARGIN = 1e-7  # relative to the rows' spread
+
+
+def newton(
+    problem: Problem, settings: Settings, weights: Array, is_direct: bool, on_kkt: bool = False
+) -> Fit:
+    """With `on_kkt`, `tol` bounds the KKT violation instead, and `w = Aᵀβ` holds to rounding."""
+    if problem.loss.is_smooth:
+        return _Newton(problem, settings, weights, is_direct).run()
+    return (_ToKKT if on_kkt else _Rounded)(problem, settings, weights, is_direct).run()
+
+
+class _Newton:
+    def __init__(self, problem: Problem, settings: Settings, weights: Array, is_direct: bool) -> None:
+        self.problem, self.settings, self.team = problem, settings, settings.team
+        self.find_direction = direction_finder(problem, is_direct, self.team)
+        self.weights, self.scores = weights.copy(), problem.operator.times(weights, self.team)
+        self.beta, self.pulled = np.zeros(self.scores.shape), np.zeros(weights.shape)
+        self.busy = np.ones(weights.shape[1], np.bool_)
+        self.decrement = np.full(weights.shape[1], np.inf)
+        self.steps = self.idle_steps = 0
+
+    def run(self) -> Fit:
+        limit = MOST_STEPS if self.settings.max_steps is None else self.settings.max_steps
+        while True:
+            self._respond()
+            if fit := self._review():
+                return fit
+            if self.steps == limit or self.idle_steps > MOST_IDLE_STEPS:
+                is_cut = self.steps == self.settings.max_steps
+                return self._last_fit(Status.OUT_OF_STEPS if is_cut else Status.STALLED)
+            self._step()
+
+    def _respond(self) -> None:
+        before = self.beta
+        self.beta, self.curvature = self.problem.loss.respond(self.scores)
+        self.pulled += self.problem.operator.transposed_times(self.beta - before, self.team)
+
+    def _step(self) -> None:
+        problem = self.problem
+        gradient = problem.penalised * self.weights - self.pulled
+        direction = self.find_direction(gradient, self.curvature, self.busy, CONJUGATE_PRECISION)
+        self.decrement = -problem.pooled(column_dots(gradient, direction))
+        self.change = problem.operator.times(direction, self.team)
+        length = line_search(problem, self.weights, direction, self.scores, self.change, self.decrement)
+        direction *= length
+        self.change *= length
+        self.weights += direction
+        self.scores += self.change
+        self.steps += 1
+        self.idle_steps += bool((np.abs(direction) <= 1e-13 * np.abs(self.weights).max(axis=0)).all())
+
+    def _review(self) -> Fit | None:
+        """The fit, if it is finished. The gap from the running sums is cheap, but needs proof."""
+        self.objective = self.problem.objective(self.weights, self.scores)
+        gap = self.objective - self.problem.dual_objective(self.beta, self.pulled)
+        gap = np.where(np.isfinite(gap), gap / (self.objective + 1e-300), np.inf)
+        self.settings.progress.gap(gap.max(), self.settings.tol)
+        self.busy &= gap > self.settings.tol
+        if T.get("v"):
+            print(self.steps, gap, self.objective, np.count_nonzero(self.curvature), getattr(self.problem.loss, "softness", 0))
+        if self.busy.any():
+            return None
+        fit = self._last_fit(Status.STALLED)
+        self.busy = ~(fit.gap <= self.settings.tol * fit.objective)
+        self.pulled = self.problem.operator.transposed_times(self.beta, self.team) if fit.status else self.pulled
+        return None if fit.status else fit
+
+    def _last_fit(self, failure: Status) -> Fit:
+        fit = self.problem.certify(self.weights, self.beta, self.steps, self.team)
+        is_done = fit.relative_gap <= self.settings.tol
+        return replace(fit, status=Status.CONVERGED if is_done else failure)
+
+
+class _Rounded(_Newton):
+    def __init__(self, problem: Problem, settings: Settings, weights: Array, is_direct: bool) -> None:
+        super().__init__(problem, settings, weights, is_direct)
+        assert isinstance(problem.loss, Kinked)
+        self.loss = problem.loss
+        # A good start has few rows far from where they belong, so the rounding can start narrow.
+        share = T.get("s1", 0.25) if weights.any() else T.get("s0", 1.0)
+        self.loss.softness = share * self.loss.spread(self.scores)
+        self.narrowest = NARROWEST * self.loss.softness
+
+    def _review(self) -> Fit | None:
+        loss, moved = self.loss, self.beta - self.loss.anchor
+        strain = self.problem.pooled(column_dots(moved, moved / loss.costs)) * loss.softness
+        is_solved = self.busy & ((self.decrement <= INNER_PRECISION * strain) | (self.idle_steps > 0) | (strain == 0))
+        if not is_solved.any():
+            return None
+        if fit := self._review_solved():
+            return fit
+        if self.problem.is_hard and self._hulls_touch():
+            return self._last_fit(Status.NO_MARGIN)
+        moving = is_solved & self.busy & self._is_too_round(moved)
+        if moving.any():
+            loss.anchor = np.where(moving, self.beta, loss.anchor)
+            loss.softness = np.maximum(np.where(moving, NARROWING, 1) * loss.softness, self.narrowest)
+            self._respond()
+        return None
+
+    def _review_solved(self) -> Fit | None:
+        return super()._review()
+
+    def _is_too_round(self, moved: Array) -> Array:
+        """Whether the rounding accounts for much of the gap. The rest is `½‖gradient‖²`."""
+        if self.problem.is_hard:
+            return self.busy
+        loss, beta, scores = self.loss, self.beta, self.scores
+        own = self.problem.pooled(loss.value(scores) - loss.reward(beta) + column_dots(beta, scores))
+        return own > self.settings.tol * self.objective / 2
+
+    def _hulls_touch(self) -> bool:
+        """`Aᵀβ / Σ|β|` joins a point of each class's convex hull, so it bounds the margin."""
+        sizes = np.abs(self.beta)
+        squares = self.problem.operator.transposed_times(sizes, self.team, squared=True)
+        is_thin = np.abs(self.pulled) <= THINNEST_MARGIN * np.sqrt(squares * column_sums(sizes))
+        return bool((is_thin.all(axis=0) & sizes.any(axis=0)).any())
+
+
+class _ToKKT(_Rounded):
+    def _review_solved(self) -> Fit | None:
+        violation = self._violation(self.beta - self.loss.anchor).max()
+        self.settings.progress.gap(violation, self.settings.tol)
+        is_exact = self.steps and np.abs(self.change).max() <= 1e-9 * (1 + np.abs(self.scores).max())
+        return self._last_fit(Status.CONVERGED) if is_exact and violation <= self.settings.tol else None
+
+    def _is_too_round(self, moved: Array) -> Array:
+        return self._violation(moved) > self.settings.tol
+
+    def _violation(self, moved: Array) -> Array:
+        """Rounding lets a row's score miss its kink by `softness · moved / cost`, either way."""
+        return 2.1 * np.abs(moved / self.loss.costs).max(axis=0) * self.loss.softness
+
+    def _last_fit(self, failure: Status) -> Fit:
+        unknown = np.full(len(self.busy), np.inf)  # the caller has its own kind of proof
+        return Fit(self.weights, self.beta, unknown, unknown, self.steps, failure)
+
+
+def line_search(
+    problem: Problem, weights: Array, direction: Array, scores: Array, change: Array,
+    decrement: Array,
+) -> Array:  # fmt: skip
+    """For each column, a step at which the slope is near zero: Newton's method inside a bracket."""
+    own = problem.penalised * direction
+    linear, quadratic = column_dots(weights, own), column_dots(own, own)
+    low, high = np.zeros(len(linear)), np.full(len(linear), np.inf)
+    steps, searching = np.where(decrement > 0, 1.0, 0.0), decrement > 0
+    with np.errstate(all="ignore"):
+        for _ in range(MOST_LINE_STEPS):
+            slope, curvature = problem.loss.along(scores, change, steps)
+            slope = problem.pooled(slope + linear + steps * quadratic)
+            searching &= ~(np.abs(slope) <= T.get("ls", 0.1) * decrement)
+            if not searching.any():
+                return steps
+            low, high = np.where(slope < 0, steps, low), np.where(slope < 0, high, steps)
+            guess = steps - slope / problem.pooled(curvature + quadratic)
+            middle = np.where(low > 0, np.minimum(np.sqrt(low * high), 4 * low), high / 4)
+            is_inside = (low < guess) & (guess < np.minimum(high, 1e3 * steps)) & ((guess < 0.8 * steps) | (low > 0))
+            steps = np.where(searching, np.where(is_inside, guess, middle), steps)
+    return np.where(searching, low, steps)

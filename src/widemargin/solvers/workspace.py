@@ -1,0 +1,108 @@
+"""The variables of some problems, and `Kβ` kept in step with them on the active entries."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.backends.cache import ActiveMatrix
+from widemargin.backends.matrix import OVERFLOW, KernelMatrix
+from widemargin.runtime.arrays import Array, Ragged
+from widemargin.solvers.dual import Settings
+
+
+class _Resting(NamedTuple):
+    """Entries that left the active set together, and the state of those that stayed."""
+
+    left: Ragged
+    stayed: Ragged
+    coefficients_then: Array
+
+
+class Workspace:
+    """`beta` belongs to the solver, which reports each change. `values` is `Kβ`.
+
+    Both have a row for each entry. With `adds_sides`, the columns of `beta` share one column of
+    `values`; otherwise each has its own.
+    """
+
+    def __init__(
+        self, matrix: KernelMatrix, rows: Ragged, beta: Array, settings: Settings,
+        adds_sides: bool = True,
+    ) -> None:  # fmt: skip
+        self.matrix, self.rows, self.beta, self.settings = matrix, rows, beta, settings
+        self._adds_sides = adds_sides
+        self.entries = Ragged(np.arange(len(rows.items)), rows.bounds)
+        self._resting: list[_Resting] = []
+        self.restart(matrix)
+
+    @property
+    def all_active(self) -> bool:
+        return not self._resting
+
+    def restart(self, matrix: KernelMatrix) -> None:
+        """Wake every entry, and work out the values afresh with this matrix."""
+        self.matrix = matrix
+        self._resting.clear()
+        self._activate(self.entries)
+        coefficients = self.coefficients(self.entries.items)
+        self.values = np.zeros(coefficients.shape)
+        self.advance(self.entries, coefficients)
+
+    def coefficients(self, entries: Array) -> Array:
+        beta = self.beta[entries]
+        return beta[:, :1] + beta[:, 1:] if self._adds_sides and beta.shape[1] == 2 else beta
+
+    def blocks(self, entries: Ragged) -> tuple[Array, Array]:
+        return self._active_matrix.blocks(entries)
+
+    def advance(self, entries: Ragged, changes: Array) -> None:
+        """The coefficients of these entries have changed by this much."""
+        entries, changes = _non_zero(entries, changes)
+        if not len(changes):
+            return
+        product = self._active_matrix.product(entries, changes)
+        if not np.isfinite(product.sum()):
+            raise ValueError(OVERFLOW)
+        self.values[slice(None) if self.all_active else self.active.items] += product
+
+    def worth_shrinking(self, share_kept: float) -> bool:
+        return self._active_matrix.worth_restarting(share_kept)
+
+    def shrink(self, keep: Array) -> None:
+        """Stop updating the active entries outside this mask."""
+        stayed = self.active.where(keep)
+        then = self.coefficients(stayed.items)
+        self._resting.append(_Resting(self.active.where(~keep), stayed, then))
+        self._activate(stayed)
+
+    def wake(self) -> None:
+        """Bring the resting entries up to date from what has changed since they left."""
+        if self.all_active:
+            return
+        for left, stayed, then in self._resting:
+            changes = self.coefficients(stayed.items) - then
+            self.values[left.items] += self._product(self.matrix, stayed, changes, left)
+        self._resting.clear()
+        self._activate(self.entries)
+
+    def exact_values(self, entries: Ragged) -> Array:
+        coefficients = self.coefficients(self.entries.items)
+        return self._product(self.matrix.exact, self.entries, coefficients, entries)
+
+    def _product(
+        self, matrix: KernelMatrix, sources: Ragged, coefficients: Array, targets: Ragged
+    ) -> Array:
+        sources, coefficients = _non_zero(sources, coefficients)
+        rows, team = self.rows.items, self.settings.team
+        return matrix.product(sources.look_up(rows), targets.look_up(rows), coefficients, team)
+
+    def _activate(self, entries: Ragged) -> None:
+        self.active = entries
+        self._active_matrix = ActiveMatrix(
+            self.matrix, self.rows.items, entries, self.settings.cache_bytes, self.settings.team
+        )
+
+
+def _non_zero(entries: Ragged, coefficients: Array) -> tuple[Ragged, Array]:
+    used = coefficients[:, 0] != 0 if coefficients.shape[1] == 1 else coefficients.any(axis=1)
+    return entries.where(used), coefficients[used]
