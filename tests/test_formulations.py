@@ -41,7 +41,14 @@ def primal(request):
     weights = np.random.default_rng(1).uniform(0.2, 3, 60) if request.param > 2 else np.ones(60)
     features = feature_map(gram(X, parameters))
     w, b = cp.Variable(features.shape[1]), cp.Variable()
-    return request.param, parameters | {"tol": 1e-8}, weights, cp.sum_squares(w) / 2, features @ w, b
+    return (
+        request.param,
+        parameters | {"tol": 1e-8},
+        weights,
+        cp.sum_squares(w) / 2,
+        features @ w,
+        b,
+    )
 
 
 def test_soft_margin(primal):
@@ -86,7 +93,9 @@ def test_nu_tube(primal):
     seed, parameters, weights, norm, f, b = primal
     X, y = waves(seed, 60)
     model, tube = NuSVR(C=2, nu=0.41, **parameters).fit(X, y, weights), cp.Variable()
-    best = minimum(norm + 2 * (0.41 * weights.sum() * tube + weights @ cp.pos(cp.abs(y - f - b) - tube)))
+    best = minimum(
+        norm + 2 * (0.41 * weights.sum() * tube + weights @ cp.pos(cp.abs(y - f - b) - tube))
+    )
     assert model.objective_ == pytest.approx(best, rel=1e-6)
     assert model.margin_width_[0] == pytest.approx(2 * tube.value, abs=1e-4)
 
@@ -127,7 +136,9 @@ def test_votes_and_ties_as_in_scikit_learn(options):
     X, y, new = rng.normal(size=(120, 2)), rng.choice(list("dbca"), 120), rng.normal(size=(500, 2))
     ours, theirs = (m.SVC(tol=1e-9, C=5, **options).fit(X, y) for m in (widemargin, svm))
     np.testing.assert_array_equal(ours.predict(new), theirs.predict(new))
-    np.testing.assert_allclose(ours.decision_function(new), theirs.decision_function(new), atol=1e-4)
+    np.testing.assert_allclose(
+        ours.decision_function(new), theirs.decision_function(new), atol=1e-4
+    )
 
 
 @given(

@@ -97,7 +97,9 @@ def test_no_hard_margin(model):
 def test_a_target_far_from_zero(model):
     rows, target = waves()
     expected = model.fit(rows, target).predict(rows)
-    np.testing.assert_allclose(model.fit(rows, target + 1e3).predict(rows) - 1e3, expected, atol=1e-2)
+    np.testing.assert_allclose(
+        model.fit(rows, target + 1e3).predict(rows) - 1e3, expected, atol=1e-2
+    )
 
 
 @pytest.mark.parametrize(("nu", "rows"), [(1e-3, 300), (0.05, 300), (0.5, 300), (0.02, 5000)])

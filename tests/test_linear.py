@@ -82,7 +82,9 @@ def test_crammer_singer(shape, classes, fit_intercept):
     W, b, own = cp.Variable((X.shape[1], classes)), cp.Variable((1, classes)), np.eye(classes)[y]
     scores = X @ W + fit_intercept * np.ones((120, 1)) @ b
     losses = cp.max(scores + 1 - own, axis=1) - cp.sum(cp.multiply(scores, own), axis=1)
-    assert model.objective_ == pytest.approx(minimum(cp.sum_squares(W) / 2 + weights @ losses), rel=2e-6)
+    assert model.objective_ == pytest.approx(
+        minimum(cp.sum_squares(W) / 2 + weights @ losses), rel=2e-6
+    )
     expected = W.value.T if classes > 2 else np.diff(W.value).T
     np.testing.assert_allclose(model.coef_, expected, atol=1e-2)
 
@@ -163,7 +165,9 @@ def test_warm_start_and_max_iter(shape, options):
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         model = LinearSVC(warm_start=True, max_iter=1, **options).fit(X, y)
     assert model.n_iter_ == 1
-    assert model.set_params(max_iter=-1).fit(X, y).objective_ == pytest.approx(cold.objective_, 1e-4)
+    assert model.set_params(max_iter=-1).fit(X, y).objective_ == pytest.approx(
+        cold.objective_, 1e-4
+    )
     if options != {"loss": "hinge"}:
         assert model.fit(X, y).n_iter_ < cold.n_iter_
 

@@ -56,13 +56,17 @@ def test_pipeline_search_and_pickle():
     X, y = blobs(classes=3)
     frame = pd.DataFrame(X, columns=list("abc"))
     searches = [
-        GridSearchCV(make_pipeline(StandardScaler(), module.SVC()), {"svc__C": [0.1, 10]}, n_jobs=-1)
+        GridSearchCV(
+            make_pipeline(StandardScaler(), module.SVC()), {"svc__C": [0.1, 10]}, n_jobs=-1
+        )
         for module in (widemargin, svm)
     ]
     ours, theirs = (search.fit(frame, y) for search in searches)
     np.testing.assert_allclose(*(s.cv_results_["mean_test_score"] for s in (ours, theirs)))
     expected = ours.decision_function(frame)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(ours)).decision_function(frame), expected)
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(ours)).decision_function(frame), expected
+    )
 
 
 def test_a_callable_sees_blocks_and_never_the_whole_matrix():
@@ -106,7 +110,9 @@ def test_warm_start(estimator):
     for value in (0.7, 0.3):
         change = {"nu" if hasattr(model, "nu") else "C": value}
         expected = estimator(**change).fit(X, y).margins(X)
-        np.testing.assert_allclose(model.set_params(**change).fit(X, y).margins(X), expected, atol=2e-2)
+        np.testing.assert_allclose(
+            model.set_params(**change).fit(X, y).margins(X), expected, atol=2e-2
+        )
     np.testing.assert_array_equal(model.fit(X[:90], y[:90]).shape_fit_, (90, 3))
 
 

@@ -91,7 +91,9 @@ def test_layout_follows_the_numbers_not_the_container():
     rng = np.random.default_rng(0)
     one_hot = np.eye(40)[rng.integers(40, size=200)] * 3 - 1
     assert tiled(RBF(0.1), one_hot).sources.layout.is_sparse
-    assert not tiled(RBF(0.1), sparse.csr_array(rng.normal(size=(200, 40)))).sources.layout.is_sparse
+    assert not tiled(
+        RBF(0.1), sparse.csr_array(rng.normal(size=(200, 40)))
+    ).sources.layout.is_sparse
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
@@ -124,7 +126,9 @@ def test_a_cache_of_any_size_changes_nothing(budget, stored):
             block = blocks[corners[s] :][: 11 * stride].reshape(11, stride)[:, :11]
             np.testing.assert_allclose(block, K[np.ix_(own, own)], atol=1e-12)
             expected = K[np.ix_(rows[active.segment(s)], own)] @ weights[11 * s :][:11]
-            np.testing.assert_allclose(products[slice(*active.bounds[s : s + 2])], expected, atol=1e-11)
+            np.testing.assert_allclose(
+                products[slice(*active.bounds[s : s + 2])], expected, atol=1e-11
+            )
 
 
 @given(seed=st.integers(0, 1000), container=st.sampled_from([np.asarray, sparse.csr_array]))

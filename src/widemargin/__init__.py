@@ -14,7 +14,10 @@ __all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
 # Imported on first use, so that a command's help does not wait for scikit-learn and Numba.
 _HOMES = {
     "estimators.classifiers": ("SVC", "NuSVC"),
+    "estimators.landmarks": ("LandmarkFeatures", "LandmarkSVC", "LandmarkSVR"),
+    "estimators.search": ("SVCCV", "SVRCV"),
     "estimators.linear": ("LinearSVC", "LinearSVR", "l1_min_c"),
+    "estimators.multiple_kernel": ("MultipleKernelSVC", "MultipleKernelSVR"),
     "estimators.one_class": ("OneClassSVM",),
     "estimators.regressors": ("SVR", "NuSVR"),
 }

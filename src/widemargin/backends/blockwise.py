@@ -17,7 +17,9 @@ DIAGONAL_BLOCK_SIDE = 32
 class BlockwiseMatrix(KernelMatrix):
     cost = 50.0  # unknown, so assume that a value is worth keeping
 
-    def __init__(self, function: Callable[[Rows, Rows], Array], sources: Rows, targets: Rows) -> None:
+    def __init__(
+        self, function: Callable[[Rows, Rows], Array], sources: Rows, targets: Rows
+    ) -> None:
         self._function, self._sources, self._targets = function, sources, targets
 
     def against(self, X: Rows, team: Team) -> "BlockwiseMatrix":

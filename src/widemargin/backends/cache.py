@@ -41,9 +41,7 @@ class ActiveMatrix:
         if size:
             self._starts = np.full(len(rows), -1)
             self._places = np.empty(len(rows), np.int64)
-            self._places[active.items] = np.arange(len(active.items)) - active.spread(
-                active.bounds[:-1]
-            )
+            self._places[active.items] = active.places
 
     def worth_restarting(self, share_kept: float) -> bool:
         """Whether dropping all but this share of the active entries is worth losing the cache."""
@@ -75,7 +73,9 @@ class ActiveMatrix:
         known = self._starts[entries.items] >= 0
         cached = entries.where(known).look_up(self._starts)
         self._cycles_reading += int(cached.sizes @ self._strides) * READ_COST
-        products = combine(self._store, cached, self._targets.bounds, coefficients[known], self._team)
+        products = combine(
+            self._store, cached, self._targets.bounds, coefficients[known], self._team
+        )
         if len(cached.items) < len(known):
             products += self._compute(entries.where(~known), coefficients[~known])
         return products

@@ -34,6 +34,8 @@ def find_copies(X: Rows, rows: Array, labels: Array, keys: Array, team: Team) ->
     The groups are sorted by class and then by a hash. That is a shuffle, which breaks a solver's
     ties well, and it makes a model independent of the order of its training rows.
     """
+    if X.ndim != 2 or X.dtype not in (np.float32, np.float64):
+        return without_copies(rows, labels)
     values, columns, starts = _flatten(X)
     data = (values, columns, starts, X.shape[1], labels, read_only(keys), rows)
     hashes = np.empty(len(rows), np.uint64)

@@ -1,6 +1,7 @@
 """What a solver may ask of a kernel matrix, wherever its values come from."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class KernelMatrix(ABC):
     def diagonal(self) -> Array:
         """`K[target, target]`, in float64."""
 
-    @property
+    @cached_property
     def sensitivity(self) -> Array:
         """For each target, about how large its values' rounding errors are, in units of epsilon."""
         size = np.abs(self.diagonal)
@@ -50,6 +51,11 @@ class KernelMatrix(ABC):
     def exact(self) -> "KernelMatrix":
         """The same matrix in float64."""
         return self
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether `exact` is any better than this."""
+        return self.exact.dtype != self.dtype
 
     @property
     def fast(self) -> "KernelMatrix":

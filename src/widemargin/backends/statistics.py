@@ -8,8 +8,10 @@ from widemargin.runtime.compiler import compiled, reducing
 from widemargin.runtime.simd import at
 
 
-def variance(X: Rows, rows: Array, weights: Array) -> float:
-    """Of all the values in the given rows taken together, each row with its weight."""
+def variance(X: Rows, rows: Array, weights: Array, columns: Array | None = None) -> float:
+    """Of all the values in the given rows and columns taken together, each row with its weight."""
+    X = X if columns is None else X[:, columns]
+    X = X if X.dtype in (np.float32, np.float64) else X.astype(np.float64)
     shares = weights / (weights.sum() * X.shape[1])
     if sparse.issparse(X):
         values, starts, ends = X.data, X.indptr[rows], X.indptr[rows + 1]

@@ -28,7 +28,9 @@ def gather(
     team.share(lambda *shared: _gather(*job, *shared), tickets, cycles)
 
 
-def combine(values: Array, sources: Ragged, bounds: Array, coefficients: Array, team: Team) -> Array:
+def combine(
+    values: Array, sources: Ragged, bounds: Array, coefficients: Array, team: Team
+) -> Array:
     """`KernelMatrix.product` for whole, padded rows that start at `values[source]`."""
     sizes = bounds[1:] - bounds[:-1]
     products = np.empty((bounds[-1], coefficients.shape[1]))
@@ -40,31 +42,39 @@ def combine(values: Array, sources: Ragged, bounds: Array, coefficients: Array, 
 
 
 class StoredMatrix(KernelMatrix):
-    """A whole square matrix. If it was rounded from another, that one remains the exact one."""
+    """`K[source, target]` is `values[starts[source] + places[target]]`.
+
+    If the values were rounded from another matrix, that `original` remains the exact one.
+    """
 
     cost = GATHER_COST
 
-    def __init__(self, values: Array, rows: Array, original: KernelMatrix | None = None) -> None:
-        self._values, self._rows, self._original = values.reshape(-1), rows, original
-        self._starts = rows * values.shape[1]
+    def __init__(
+        self, values: Array, starts: Array, places: Array, original: KernelMatrix | None = None
+    ) -> None:
+        self.values, self.starts, self.places, self._original = values, starts, places, original
         self.dtype = values.dtype.type
+
+    @classmethod
+    def square(cls, matrix: Array, rows: Array) -> "StoredMatrix":
+        return cls(matrix.reshape(-1), rows * len(matrix), rows)
 
     @classmethod
     def compute(cls, matrix: KernelMatrix, team: Team) -> "StoredMatrix":
         """Work out every value once, for problems that will each read most of them."""
         everything = Ragged.single(np.arange(len(matrix.diagonal)))
         count, stride = len(everything.items), padded(len(everything.items), matrix.dtype)
-        values = aligned(count * stride, matrix.dtype)
-        matrix.fill(everything, everything, values, everything.items * stride, team)
-        return cls(values.reshape(count, stride), everything.items, matrix)
+        values, starts = aligned(count * stride, matrix.dtype), everything.items * stride
+        matrix.fill(everything, everything, values, starts, team)
+        return cls(values, starts, everything.items, matrix)
 
     @cached_property
     def diagonal(self) -> Array:
         if self._original:
             return self._original.diagonal
-        return self._values[self._starts + self._rows].astype(np.float64)
+        return self.values[self.starts + self.places].astype(np.float64)
 
-    @property
+    @cached_property
     def sensitivity(self) -> Array:
         return self._original.sensitivity if self._original else super().sensitivity
 
@@ -73,13 +83,13 @@ class StoredMatrix(KernelMatrix):
         return self._original.exact if self._original and self.dtype != np.float64 else self
 
     def fill(self, sources: Ragged, targets: Ragged, out: Array, starts: Array, team: Team) -> None:
-        sources, targets = sources.look_up(self._starts), targets.look_up(self._rows)
-        gather(self._values, sources, targets, out, starts, team)
+        sources, targets = sources.look_up(self.starts), targets.look_up(self.places)
+        gather(self.values, sources, targets, out, starts, team)
 
     def product(self, sources: Ragged, targets: Ragged, coefficients: Array, team: Team) -> Array:
         products = np.zeros((len(targets.items), coefficients.shape[1]))
         job = (
-            read_only(self._values), *sources.look_up(self._starts), *targets.look_up(self._rows),
+            read_only(self.values), *sources.look_up(self.starts), *targets.look_up(self.places),
             np.ascontiguousarray(coefficients), products,
         )  # fmt: skip
         tickets = len(targets.items) // TARGETS_PER_TICKET + len(targets.sizes)

@@ -162,7 +162,9 @@ class Table(Operator):
             part = sparse.csr_array(whole[:, chosen][self.numbers] - centre[chosen])
         if features is not None and len(features) == part.shape[1]:
             return part
-        return sparse.hstack([part, sparse.csr_array(np.full((self.rows, 1), self.constant))], "csr")
+        return sparse.hstack(
+            [part, sparse.csr_array(np.full((self.rows, 1), self.constant))], "csr"
+        )
 
 
 def in_lanes(columns: Array) -> Array:

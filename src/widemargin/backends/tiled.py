@@ -96,8 +96,12 @@ class PackedRows:
 
 
 class TiledMatrix(KernelMatrix):
-    def __init__(self, sources: PackedRows, targets: PackedRows, dtype: Any = np.float64) -> None:
-        self.sources, self.targets, self.dtype = sources, targets, dtype
+    def __init__(
+        self, sources: PackedRows, targets: PackedRows, exact: "TiledMatrix | None" = None
+    ) -> None:
+        """In float64 or, given its `exact` twin, in float32."""
+        self.sources, self.targets, self._exact = sources, targets, exact
+        self.dtype = dtype = np.float32 if exact else np.float64
         layout, embedding = sources.layout, sources.embedding
         per_row = len(embedding.packed.values) / len(embedding.norms)
         cycles = per_row / (8 if layout.is_sparse else 14) + len(layout.bases)
@@ -124,12 +128,12 @@ class TiledMatrix(KernelMatrix):
 
     @property
     def exact(self) -> "TiledMatrix":
-        return type(self)(self.sources, self.targets)
+        return self._exact or self
 
     @property
     def fast(self) -> "TiledMatrix":
         suits = self.sources.suits_float32 and self.targets.suits_float32
-        return type(self)(self.sources, self.targets, np.float32) if suits else self
+        return type(self)(self.sources, self.targets, self) if suits and not self._exact else self
 
     def fill(self, sources: Ragged, targets: Ragged, out: Array, starts: Array, team: Team) -> None:
         if len(starts):

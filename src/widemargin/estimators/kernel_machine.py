@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import validate_data
 
 from widemargin.estimators.base import Machine, squeezed
-from widemargin.estimators.validation import check_precomputed, check_table
-from widemargin.kernels.base import FromFunction, Kernel, as_rows
-from widemargin.kernels.standard import by_name
+from widemargin.estimators.validation import check_kernel_rows, check_precomputed, check_table
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.standard import as_kernel
 from widemargin.problems.affine import Affine
 from widemargin.problems.expansion import Expansion
-from widemargin.problems.formulations import Formulation, Machines, Tasks
+from widemargin.problems.formulations import Formulation, Machines, OneClass, Tasks
+from widemargin.problems.training import Trainer
 from widemargin.problems.training_set import TrainingSet
 from widemargin.runtime.arrays import Array, Rows
 from widemargin.solvers.dual import Settings
@@ -32,40 +32,41 @@ class KernelMachine(Machine):
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
     def _chosen_kernel(self) -> Kernel | None:
-        if isinstance(self.kernel, Kernel):
-            return self.kernel
-        if callable(self.kernel):
-            return FromFunction(self.kernel)
         if self._is_precomputed:
             return None
-        return by_name(self.kernel, self.gamma, self.degree, self.coef0)
+        return as_kernel(self.kernel, self.gamma, self.degree, self.coef0)
 
     def _check_rows(self, X: Any, reset: bool) -> Rows:
         kernel = self._chosen_kernel() if reset else self.kernel_
         if kernel is None:
             check_precomputed(X := check_table(self, X, reset, (np.float64,)), training=reset)
             return X
-        if kernel.is_built_in:
-            return check_table(self, X, reset)
-        rows = as_rows(X)  # the user's own kernel decides what a row may be
-        if not rows.shape[0]:
-            raise ValueError("X has no rows.")
-        if rows.ndim == 2:
-            validate_data(self, X, reset=reset, skip_check_array=True)
-        return rows
+        return check_kernel_rows(self, X, reset, kernel)
 
-    def _training_set(self, X: Rows, weights: Array, settings: Settings, **labels: Array) -> TrainingSet:
+    def _training_set(
+        self, X: Rows, weights: Array, settings: Settings, **labels: Array
+    ) -> TrainingSet:
         names = getattr(self, "feature_names_in_", None)
         return TrainingSet(X, self._chosen_kernel(), weights, settings.team, names=names, **labels)
 
     def _train(
         self, training: TrainingSet, formulation: Formulation, tasks: Tasks, columns: Array,
-        settings: Settings,
-    ) -> Machines:  # fmt: skip
+        settings: Settings, fits: float = 1,
+    ) -> tuple[Machines, Trainer]:  # fmt: skip
+        """Set `kernel_` and fit the machines. The trainer is ready for about `fits` such fits."""
+        self.kernel_ = training.kernel
+        trainer = training.trainer(
+            self.kernel_, settings.team, not isinstance(formulation, OneClass)
+        )
+        if fits * len(tasks.rows.sizes) > 1:
+            values = fits * formulation.support_share * (tasks.rows.sizes.astype(float) ** 2).sum()
+            settings = trainer.share(values, settings)
         start = self._last_coefficients(training, tasks, columns)
-        return training.fit(training.kernel, formulation, tasks, settings, start)
+        return trainer.fit(formulation, tasks, settings, start), trainer
 
-    def _last_coefficients(self, training: TrainingSet, tasks: Tasks, columns: Array) -> Array | None:
+    def _last_coefficients(
+        self, training: TrainingSet, tasks: Tasks, columns: Array
+    ) -> Array | None:
         """Where a warm start begins. Any start leads to the same model."""
         if not (self.warm_start and "_model" in vars(self)):
             return None
@@ -84,7 +85,7 @@ class KernelMachine(Machine):
         merged[0, tasks.rows.items, columns] = machines.coefficients
         merged[1, tasks.rows.items, columns] = machines.usage
         support, coefficients, own_classes = training.unmerge(*merged)
-        X, self.kernel_ = training.X, training.kernel
+        X = training.X
         vectors = support if self.kernel_ is None else X[support]
         if self.kernel_ is not None and self.kernel_.is_built_in:
             vectors = vectors.astype(np.float64, copy=False)
@@ -100,12 +101,16 @@ class KernelMachine(Machine):
         self.duality_gap_ = float(machines.gaps.sum())
         self.objective_ = float(machines.objectives.sum())
         self._norms, self._reach = machines.norms, machines.reach
-        self._model = machines.affine or Expansion(
+        self._model = Affine(machines.normals, machines.intercepts) if machines.normals.size else Expansion(
             self.kernel_, vectors, coefficients, machines.intercepts,
             class_sizes=self.n_support_ if is_pairwise else None,
             tolerance=min(self.tol, 1e-3) * self._score_unit(training) / 4,
         )  # fmt: skip
-        self._warn_unless_converged(machines.status, f"a KKT violation of {self.kkt_violation_:.2g}")
+        if self.fit_status_:
+            self._warn_unless_converged(machines.status, self._shortfall())
+
+    def _shortfall(self) -> str:
+        return f"a KKT violation of {self.kkt_violation_:.2g}"
 
     def _score_unit(self, training: TrainingSet) -> float:
         return 1.0
@@ -151,4 +156,6 @@ class BoundaryMachine(KernelMachine):
             return squeezed(scores / self._norms)
 
     def _width(self, in_scores: Array) -> Array:
-        return np.divide(in_scores, self._norms, np.full(len(in_scores), np.inf), where=self._norms > 0)  # type: ignore[no-any-return]
+        return np.divide(
+            in_scores, self._norms, np.full(len(in_scores), np.inf), where=self._norms > 0
+        )  # type: ignore[no-any-return]

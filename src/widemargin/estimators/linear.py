@@ -4,28 +4,19 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, log_expit, log_softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.metaestimators import available_if
 
-from widemargin.backends.operator import Operator
 from widemargin.backends.table import Table
-from widemargin.estimators.base import Machine
-from widemargin.estimators.parameters import FLAG, NONE, POSITIVE, check_parameters, one_of
+from widemargin.estimators.parameters import check_parameters, one_of
+from widemargin.estimators.primal import PrimalClassifier, PrimalMachine, PrimalRegressor
 from widemargin.estimators.validation import (
     FLOATS,
-    check_numbers,
     check_table,
     check_target,
-    check_weights,
-    class_weights,
     encode_labels,
 )
 from widemargin.problems.linear import (
     CLASSIFICATION_LOSSES,
-    REGRESSION_LOSSES,
     Affine,
-    fit_linear,
     loss_named,
 )
 from widemargin.problems.multiclass import OneAgainstRest
@@ -34,21 +25,13 @@ from widemargin.solvers.dual import Settings
 from widemargin.solvers.linear.losses import Loss
 
 READ_IN_PLACE = (*FLOATS, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.int64, np.bool_)
-_SHARED_RULES = {
-    "penalty": one_of("l1", "l2"),
-    "dual": one_of("auto") | FLAG,
-    "intercept_scaling": POSITIVE | NONE,
-}
 
 
-class PrimalMachine(Machine):
-    """An estimator that fits the linear solvers to some features of the rows."""
-
+class _OnFeatures(PrimalMachine):
     def _check_rows(self, X: Any, reset: bool) -> Rows:
         return check_table(self, X, reset, READ_IN_PLACE)
 
     def _fit_loss(self, X: Rows, weights: Array, loss: Loss, settings: Settings) -> None:
-        """`loss` covers the rows whose weight is above zero."""
         has_free_intercept = bool(self.fit_intercept) and self.intercept_scaling is None
         constant = float(self.intercept_scaling or 1) if self.fit_intercept else 0.0
         table = Table.prepared(X, constant, has_free_intercept, settings.team)
@@ -59,21 +42,8 @@ class PrimalMachine(Machine):
             self.penalty == "l1", self._model if is_warm else None,
         )  # fmt: skip
         self._publish(model)
-
-    def _solve(
-        self, operator: Operator, loss: Loss, settings: Settings, has_free_intercept: bool,
-        is_l1: bool, start: Affine | None = None,
-    ) -> Affine:  # fmt: skip
-        fit = fit_linear(
-            operator, loss, settings, has_free_intercept=has_free_intercept, is_l1=is_l1, start=start
-        )
-        self.n_iter_, self.objective_, self.duality_gap_ = fit.steps, fit.objective, fit.gap
-        self._warn_unless_converged(fit.status, f"a relative duality gap of {fit.relative_gap:.2g}")
-        return fit.model
-
-    def _publish(self, model: Affine) -> None:
-        self.coef_ = model.weights
-        self.intercept_: Any = model.intercepts if self.fit_intercept else 0.0
+        if not self.fit_intercept:
+            self.intercept_ = self.intercept_ if self.intercept_.any() else 0.0
 
     @property
     def _model(self) -> Affine:  # type: ignore[override]
@@ -82,101 +52,7 @@ class PrimalMachine(Machine):
         return Affine(np.atleast_2d(weights), np.atleast_1d(self.intercept_))
 
 
-class PrimalClassifier(ClassifierMixin, PrimalMachine):  # type: ignore[misc]
-    _rules = _SHARED_RULES | {
-        "loss": one_of(*CLASSIFICATION_LOSSES),
-        "multi_class": one_of("ovr", "crammer_singer"),
-    }
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        with self._fitting() as settings:
-            X = self._check_rows(X, reset=True)
-            self.classes_, classes = encode_labels(check_target(self, y, X.shape[0]))
-            weights = check_weights(sample_weight, len(classes))
-            factors = class_weights(self.class_weight, self.classes_, classes, weights)
-            weights = weights * factors[classes]
-            self._present = np.flatnonzero(np.bincount(classes, weights))
-            used = weights > 0
-            ranks = self._present.searchsorted(classes[used])
-            self._fit_loss(X, weights, self._loss(ranks, weights[used]), settings)
-        return self
-
-    def _loss(self, classes: Array, weights: Array) -> Loss:
-        signs = OneAgainstRest(len(self._present)).signs(classes)
-        if self.multi_class == "ovr":
-            return loss_named(self.loss, signs, weights, float(self.C))
-        if self.penalty == "l1" or self.loss in ("logistic", "exponential"):
-            raise ValueError(
-                "multi_class='crammer_singer' has its own hinge loss and the L2 penalty. "
-                f"Use multi_class='ovr' for penalty={self.penalty!r} with loss={self.loss!r}."
-            )
-        both = signs if signs.shape[1] > 1 else np.hstack([-signs, signs])
-        return loss_named("crammer_singer", both, weights, float(self.C))
-
-    def _for_all_classes(self, model: Affine) -> Affine:
-        """One machine for two classes; else one for each, where a class of no weight never wins."""
-        weights, intercepts = model.weights, model.intercepts
-        if len(self.classes_) == 2:
-            signs = np.array([[-1.0, 1.0]])[:, -len(weights) :]
-            return Affine(signs @ weights, signs @ intercepts)
-        if len(weights) == 1:
-            weights, intercepts = np.vstack([-weights, weights]), np.append(-intercepts, intercepts)
-        if len(weights) == len(self.classes_):
-            return Affine(weights, intercepts)
-        # The mean of the others' scores, less one, is always below the best of them.
-        full = Affine(
-            np.tile(weights.mean(axis=0), (len(self.classes_), 1)),
-            np.full(len(self.classes_), intercepts.mean() - 1),
-        )
-        full.weights[self._present], full.intercepts[self._present] = weights, intercepts
-        return full
-
-    def decision_function(self, X: Any) -> Array:
-        """Scores that are positive for `classes_[1]`, or one for each class."""
-        return self.margins(X)
-
-    def predict(self, X: Any) -> Array:
-        scores = self._scores(X)
-        return self.classes_.take(OneAgainstRest(len(self.classes_)).winners(scores, False))  # type: ignore[no-any-return]
-
-    def _has_probabilities(self) -> bool:
-        if self.loss != "logistic":
-            raise AttributeError("Probabilities need loss='logistic'.")
-        return True
-
-    @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Any) -> Array:
-        scores = self._scores(X)
-        logs = log_expit(OneAgainstRest(len(self.classes_)).class_scores(scores))
-        logs[:, np.setdiff1d(np.arange(len(self.classes_)), self._present)] = -np.inf
-        return log_softmax(logs, axis=1)  # type: ignore[no-any-return]
-
-    @available_if(_has_probabilities)
-    def predict_proba(self, X: Any) -> Array:
-        """Each class's own logistic probability, scaled so that a row sums to one."""
-        return np.exp(self.predict_log_proba(X))  # type: ignore[no-any-return]
-
-
-class PrimalRegressor(RegressorMixin, PrimalMachine):  # type: ignore[misc]
-    _rules = _SHARED_RULES | {"loss": one_of(*REGRESSION_LOSSES), "C": POSITIVE}
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        with self._fitting() as settings:
-            X = self._check_rows(X, reset=True)
-            targets = check_numbers("y", check_target(self, y, X.shape[0]))
-            weights = check_weights(sample_weight, len(targets))
-            used = weights > 0
-            loss = loss_named(
-                self.loss, targets[used, None], weights[used], float(self.C), float(self.epsilon)
-            )
-            self._fit_loss(X, weights, loss, settings)
-        return self
-
-    def predict(self, X: Any) -> Array:
-        return self.margins(X)
-
-
-class LinearSVC(PrimalClassifier):
+class LinearSVC(_OnFeatures, PrimalClassifier):
     """The linear classifier. It minimises `½‖w‖²`, or `‖w‖₁`, plus `C Σ weight · loss(y f(x))`.
 
     It stands in for `sklearn.svm.LinearSVC`. See docs/linear.md.
@@ -191,9 +67,6 @@ class LinearSVC(PrimalClassifier):
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
 
-    def _publish(self, model: Affine) -> None:
-        super()._publish(self._for_all_classes(model))
-
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which is smaller after an L1 fit."""
         self.coef_ = sparse.csr_matrix(self._fitted_model().weights)
@@ -204,7 +77,7 @@ class LinearSVC(PrimalClassifier):
         return self
 
 
-class LinearSVR(PrimalRegressor):
+class LinearSVR(_OnFeatures, PrimalRegressor):
     """Linear regression with the tube loss `max(0, |y - f(x)| - epsilon)` or its square.
 
     It stands in for `sklearn.svm.LinearSVR`. See docs/linear.md.
@@ -218,10 +91,6 @@ class LinearSVR(PrimalRegressor):
         warm_start: bool = False, n_jobs: int | None = None,
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
-
-    def _publish(self, model: Affine) -> None:
-        super()._publish(model)
-        self.coef_ = self.coef_[0]
 
 
 def l1_min_c(

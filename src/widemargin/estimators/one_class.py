@@ -30,9 +30,11 @@ class OneClassSVM(OutlierMixin, BoundaryMachine):  # type: ignore[misc]
         with self._fitting() as settings:
             X = self._check_rows(X, reset=True)
             training = self._training_set(X, check_weights(sample_weight, X.shape[0]), settings)
-            tasks, columns = Tasks.for_columns(np.ones((len(training.weights), 1)), training.weights)
+            tasks, columns = Tasks.for_columns(
+                np.ones((len(training.weights), 1)), training.weights
+            )
             formulation = OneClass(float(self.nu), settings.tol)
-            machines = self._train(training, formulation, tasks, columns, settings)
+            machines, _ = self._train(training, formulation, tasks, columns, settings)
             self._publish(training, tasks, columns, machines)
             self.offset_ = -self.intercept_
             self.margin_width_ = self._width(machines.reach)

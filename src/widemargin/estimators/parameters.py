@@ -59,7 +59,9 @@ RULES: dict[str, Rule] = {
     "n_jobs": number("a whole number other than 0", bool, Integral) | NONE,
     "random_state": WHOLE | instance("a RandomState", np.random.RandomState) | NONE,
     "verbose": FLAG | WHOLE,
-    **dict.fromkeys(["shrinking", "probability", "break_ties", "warm_start", "fit_intercept"], FLAG),
+    **dict.fromkeys(
+        ["shrinking", "probability", "break_ties", "warm_start", "fit_intercept"], FLAG
+    ),
 }
 
 

@@ -36,7 +36,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):  # type: ignore[misc]
             weights = check_weights(sample_weight, len(targets))
             training = self._training_set(X, weights, settings, targets=targets)
             tasks, columns = Tasks.for_columns(training.targets, training.weights)
-            machines = self._train(training, self._formulation(), tasks, columns, settings)
+            machines, _ = self._train(training, self._formulation(), tasks, columns, settings)
             self._publish(training, tasks, columns, machines)
             self.margin_width_ = 2 * machines.reach
         return self

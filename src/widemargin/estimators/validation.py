@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from widemargin.backends.statistics import all_finite
+from widemargin.kernels.base import Kernel, as_rows
 from widemargin.runtime.arrays import Array, Rows
 
 FLOATS = (np.float64, np.float32)
@@ -30,6 +31,17 @@ def check_table(estimator: Any, X: Any, reset: bool, dtypes: tuple[Any, ...] = F
             X = X.astype(np.float64)
             X.sum_duplicates()
     return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=dtypes, order="C")
+
+
+def check_kernel_rows(estimator: Any, X: Any, reset: bool, kernel: Kernel) -> Rows:
+    if kernel.is_built_in:
+        return check_table(estimator, X, reset)
+    rows = as_rows(X)  # the user's own kernel decides what a row may be
+    if not rows.shape[0]:
+        raise ValueError("X has no rows.")
+    if rows.ndim == 2:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return rows
 
 
 def check_target(estimator: Any, y: Any, rows: int, several: bool = False) -> Array:
@@ -80,11 +92,15 @@ def check_weights(sample_weight: Any, rows: int) -> Array:
     if sample_weight is None:
         return np.ones(rows)
     weights = np.asarray(sample_weight)
-    weights = check_numbers("sample_weight", np.full(rows, weights) if weights.ndim == 0 else weights)
+    weights = check_numbers(
+        "sample_weight", np.full(rows, weights) if weights.ndim == 0 else weights
+    )
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
     if weights.min() < 0:
-        raise ValueError(f"Negative values in sample_weight: row {weights.argmin()} has {weights.min():g}.")
+        raise ValueError(
+            f"Negative values in sample_weight: row {weights.argmin()} has {weights.min():g}."
+        )
     if not weights.any():
         raise ValueError("All sample weights are zero. At least one must be a non-zero number.")
     return weights
@@ -98,14 +114,18 @@ def class_weights(class_weight: Any, classes: Array, numbers: Array, weights: Ar
         labels = classes.tolist()
         unknown = [label for label in class_weight if label not in labels]
         if unknown and (missing := [label for label in labels if label not in class_weight]):
-            raise ValueError(f"The classes, {missing}, are not in class_weight, which has {unknown}.")
+            raise ValueError(
+                f"The classes, {missing}, are not in class_weight, which has {unknown}."
+            )
         factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
         if not ((factors >= 0) & (factors < np.inf)).all():
             raise ValueError(f"class_weight must be finite and not negative. Got {class_weight}.")
     elif class_weight == "balanced":
         np.divide(totals.sum() / np.count_nonzero(totals), totals, factors, where=totals > 0)
     if np.count_nonzero(totals * factors) < 2:
-        raise ValueError("At least two classes need rows with positive weights; got 1 class or none.")
+        raise ValueError(
+            "At least two classes need rows with positive weights; got 1 class or none."
+        )
     return factors
 
 

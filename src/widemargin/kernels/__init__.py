@@ -1,6 +1,7 @@
 """What a kernel is: its formula, its parameters and its algebra. Back ends do the fast sums."""
 
 from widemargin.kernels.base import Definiteness, Kernel
+from widemargin.kernels.mercer import check_mercer
 from widemargin.kernels.standard import RBF, Laplacian, Linear, Perceptron, Polynomial, Sigmoid
 
 __all__ = [
@@ -12,4 +13,5 @@ __all__ = [
     "Perceptron",
     "Polynomial",
     "Sigmoid",
+    "check_mercer",
 ]

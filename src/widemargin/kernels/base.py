@@ -159,7 +159,9 @@ def describe(X: Any) -> tuple[Rows, Features]:
 
     def variance(columns: Array | None) -> float:
         view = rows if columns is None else rows[:, columns]
-        return float((view * view).mean() - view.mean() ** 2 if sparse.issparse(view) else view.var())
+        return float(
+            (view * view).mean() - view.mean() ** 2 if sparse.issparse(view) else view.var()
+        )
 
     names = np.asarray(X.columns) if hasattr(X, "columns") else None
     return rows, Features(rows.shape[1] if rows.ndim == 2 else None, names, variance)

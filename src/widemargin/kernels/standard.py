@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.base import Columns, Definiteness, Features, Kernel, check_number
+from widemargin.kernels.base import (
+    Columns,
+    Definiteness,
+    Features,
+    FromFunction,
+    Kernel,
+    check_number,
+)
 from widemargin.kernels.formula import Base, Formula, Function, Map, Measure
 from widemargin.runtime.arrays import Array
 
@@ -178,8 +185,10 @@ class Perceptron(_Standard):
         return Measure(Base.SQUARED_DISTANCE), Map(Function.SQRT), Map(Function.IDENTITY, -1.0)
 
 
-def by_name(name: str, gamma: Gamma, degree: int, coef0: float) -> Kernel:
-    """The kernel that scikit-learn's parameters describe."""
+def as_kernel(name: Any, gamma: Gamma = "scale", degree: int = 3, coef0: float = 0.0) -> Kernel:
+    """The kernel that an estimator's parameters describe: by name, as a callable, or as itself."""
+    if callable(name):
+        return name if isinstance(name, Kernel) else FromFunction(name)
     if name in ("linear", "perceptron"):
         return Linear() if name == "linear" else Perceptron()
     if name in ("rbf", "laplacian"):

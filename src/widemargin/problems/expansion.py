@@ -10,6 +10,7 @@ from scipy import sparse
 
 from widemargin.backends import rounding
 from widemargin.backends.blockwise import BlockwiseMatrix
+from widemargin.backends.choice import matrix_of
 from widemargin.backends.duplicates import find_copies
 from widemargin.backends.matrix import OVERFLOW, KernelMatrix
 from widemargin.backends.tiled import TiledMatrix
@@ -71,15 +72,14 @@ class Expansion:
         assert self.kernel is not None
         sizes = self._sizes
         everything = np.arange(len(self.coefficients))
-        if not self._is_built_in:
-            matrix = BlockwiseMatrix(self.kernel.block, self.vectors, self.vectors)
-            return matrix, Ragged(everything, bounds_of(sizes)), self.coefficients
         classes = np.arange(len(sizes)).repeat(sizes)
         copies = find_copies(self.vectors, everything, classes, np.empty((len(classes), 0)), Team())
         firsts = copies.firsts
-        segments = Ragged(everything[: len(firsts)], classes[firsts].searchsorted(range(len(sizes) + 1)))
-        tiled = TiledMatrix.of(self.kernel.formula(), self.vectors, firsts, Team())
-        return tiled, segments, copies.total(self.coefficients)
+        segments = Ragged(
+            everything[: len(firsts)], classes[firsts].searchsorted(range(len(sizes) + 1))
+        )
+        matrix = matrix_of(self.kernel, self.vectors, firsts, Team())
+        return matrix, segments, copies.total(self.coefficients)
 
     @property
     def _sizes(self) -> Array:
@@ -93,7 +93,7 @@ class Expansion:
         probes = rounding.evenly_spaced(len(matrix.diagonal))
         rough, exact = (self._apply(m, probes, Team()) for m in (matrix.fast, matrix))
         rate = rounding.error_rate(rough, exact, matrix.sensitivity[probes, None])
-        limit = self.tolerance / max(rate, np.finfo(float).tiny**0.5)
+        limit = self.tolerance / max(rate, np.finfo(float).tiny ** 0.5)
         return limit if limit > np.median(matrix.sensitivity) else 0.0
 
     def _chunk_scores(self, X: Rows, may_round: bool, team: Team) -> Array:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problems.affine import Affine
 from widemargin.runtime.arrays import Array, Ragged, bounds_of
 from widemargin.solvers.dual import Duals, Solution, Status
 from widemargin.solvers.linear.losses import Loss, Piecewise
@@ -34,6 +33,11 @@ class Tasks(NamedTuple):
         columns, rows = np.divmod(np.arange(targets.size), count)
         ragged = Ragged(rows, np.arange(width + 1) * count)
         return cls(ragged, targets.T.ravel(), weights[rows]), columns
+
+    @classmethod
+    def join(cls, parts: list["Tasks"]) -> "Tasks":
+        rows, targets, weights = zip(*parts, strict=True)
+        return cls(Ragged.chain(list(rows)), np.concatenate(targets), np.concatenate(weights))
 
     def entries_of(self, machines: slice) -> slice:
         return slice(self.rows.bounds[machines.start], self.rows.bounds[machines.stop])
@@ -68,32 +72,35 @@ class Machines:
     objectives: Array  # of the primal problem
     steps: Array
     status: Array
-    affine: Affine | None = None  # the same machines by their normals, if the kernel is linear
+    normals: Array  # (machines, features) if the kernel is linear; otherwise it has no columns
 
     @classmethod
-    def constant(cls, entries: int, intercepts: Array) -> "Machines":
+    def constant(cls, entries: int, intercepts: Array, width: int = 0) -> "Machines":
         """Machines with no support vectors."""
         norms, violations, gaps, objectives = np.zeros((4, len(intercepts)))
         counts = np.zeros((2, len(intercepts)), np.int64)
         rest = (norms, np.ones(len(intercepts)), violations, gaps, objectives, *counts)
-        return cls(*np.zeros((2, entries)), intercepts, *rest)
+        return cls(*np.zeros((2, entries)), intercepts, *rest, np.zeros((len(intercepts), width)))
 
     def put(self, machines: Array | slice, entries: Array | slice, other: "Machines") -> None:
         """Overwrite some of the machines, which have these entries."""
-        for number, item in enumerate(fields(self)[:-1]):
-            getattr(self, item.name)[entries if number < 2 else machines] = getattr(other, item.name)
+        for number, item in enumerate(fields(self)):
+            getattr(self, item.name)[entries if number < 2 else machines] = getattr(
+                other, item.name
+            )
 
     @classmethod
     def join(cls, parts: list["Machines"]) -> "Machines":
         if len(parts) == 1:
             return parts[0]
-        names = [item.name for item in fields(cls)[:-1]]
+        names = [item.name for item in fields(cls)]
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
 
 class Formulation(ABC):
     #: About the share of rows that become support vectors, for planning the work.
     support_share = 0.15
+    needs_two_classes = False
 
     @abstractmethod
     def duals(self, tasks: Tasks) -> Duals: ...
@@ -119,6 +126,7 @@ class Formulation(ABC):
             objectives=solution.gap - solution.objective,
             steps=solution.steps,
             status=solution.status,
+            normals=np.empty((len(solution.gap), 0)),
         )
 
 
@@ -135,6 +143,7 @@ class SoftMargin(Formulation):
     """Minimise `½‖w‖² + C Σ weight · max(0, 1 - y f(x))`."""
 
     C: float
+    needs_two_classes = True
 
     def duals(self, tasks: Tasks) -> Duals:
         signs = tasks.targets[:, None]
@@ -147,6 +156,8 @@ class SoftMargin(Formulation):
 
 class _NearestHulls(Formulation):
     """The nearest points of the two classes' hulls, rescaled to put the margins at f = ±1."""
+
+    needs_two_classes = True
 
     def _duals(self, tasks: Tasks, bounds: Array, totals: Array) -> Duals:
         signs = tasks.targets[:, None]

@@ -1,20 +1,13 @@
 """The linear machines: their losses by name, and their fit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from widemargin.backends.matrix import OVERFLOW
 from widemargin.backends.operator import Operator
-from widemargin.backends.table import Table
 from widemargin.problems.affine import Affine
 from widemargin.problems.formulations import INSEPARABLE
-from widemargin.runtime.arrays import Array, Rows
-from widemargin.runtime.threads import Team
+from widemargin.runtime.arrays import Array
 from widemargin.solvers.dual import Settings, Status
 from widemargin.solvers.linear.joint_loss import CrammerSinger
 from widemargin.solvers.linear.losses import Exponential, Logistic, Loss, Piecewise
@@ -40,7 +33,11 @@ def loss_named(name: str, targets: Array, weights: Array, C: float, epsilon: flo
     is_hard = C == np.inf
     if is_hard and name not in ("hinge", "squared_hinge"):
         raise ValueError(f"C=inf asks for a hard margin, which the {name} loss does not have.")
-    costs = np.ones(targets.shape) if is_hard else np.broadcast_to(C * weights.reshape(len(targets), -1), targets.shape)
+    costs = (
+        np.ones(targets.shape)
+        if is_hard
+        else np.broadcast_to(C * weights.reshape(len(targets), -1), targets.shape)
+    )
     if name == "crammer_singer":
         return CrammerSinger(1.0 * (targets > 0), costs)
     if name in ("logistic", "exponential"):
@@ -63,7 +60,9 @@ def fit_linear(
     status = np.array([fit.status for fit in fits])
     objectives = np.concatenate([fit.objective for fit in fits])
     is_hard = isinstance(loss, Piecewise) and loss.is_hard
-    if (status == Status.NO_MARGIN).any() or (is_hard and np.isinf(objectives).any() and (status == Status.STALLED).any()):
+    if (status == Status.NO_MARGIN).any() or (
+        is_hard and np.isinf(objectives).any() and (status == Status.STALLED).any()
+    ):
         raise ValueError(INSEPARABLE)
     coefficients, intercepts = operator.split(np.hstack([fit.weights for fit in fits]))
     if not np.isfinite(coefficients).all() or (not is_hard and not np.isfinite(objectives).all()):

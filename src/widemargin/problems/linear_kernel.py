@@ -7,17 +7,15 @@ scaling or a large C, Newton's method takes over and runs until the same KKT tes
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from widemargin.backends.packing import first_choice, lay_out
 from widemargin.backends.primal import PrimalMatrix
 from widemargin.backends.table import Table
 from widemargin.backends.tiled import PackedRows, TiledMatrix
 from widemargin.kernels.standard import Linear
-from widemargin.problems.affine import Affine
-from widemargin.problems.formulations import INSEPARABLE, Formulation, Machines, OneClass, Tasks
-from widemargin.problems.training import train
-from widemargin.runtime.arrays import Array, Rows
+from widemargin.problems.formulations import INSEPARABLE, Formulation, Machines, Tasks
+from widemargin.problems.training import Trainer
+from widemargin.runtime.arrays import Array, Ragged, Rows
 from widemargin.runtime.threads import Team, single_threaded_blas
 from widemargin.solvers.decomposition import certify
 from widemargin.solvers.dual import Settings, Status
@@ -32,52 +30,71 @@ SMO_STEPS_PER_ROW = 20  # about how many it takes when there are few features
 ROWS_FOR_PRIMAL_PRODUCTS = 3000
 
 
-def fit_linear_kernel(
-    X: Rows, rows: Array, formulation: Formulation, tasks: Tasks, settings: Settings,
-    start: Array | None,
-) -> Machines:  # fmt: skip
-    # Where the coefficients sum to zero, moving the origin changes only the intercept.
-    may_centre = not isinstance(formulation, OneClass)
-    layout = replace(first_choice(Linear().formula(), X, rows), undoes_shift=not may_centre)
-    packed = PackedRows(*lay_out(layout, X, rows, settings.team))
-    table, size = Table.of_packed(packed.embedding.packed, layout.centre), tasks.rows.sizes.mean()
-    is_large = may_centre and size >= ROWS_FOR_PRIMAL_PRODUCTS
-    matrix = (PrimalMatrix if is_large else TiledMatrix)(packed, packed)
+class LinearTrainer(Trainer):
+    def __init__(self, X: Rows, rows: Array, may_centre: bool, team: Team) -> None:
+        """Where the coefficients sum to zero, centring the rows changes only the intercept."""
+        layout = replace(first_choice(Linear().formula(), X, rows), undoes_shift=not may_centre)
+        self._packed = PackedRows(*lay_out(layout, X, rows, team))
+        super().__init__(TiledMatrix(self._packed, self._packed))
+        self._table = Table.of_packed(self._packed.embedding.packed, layout.centre)
+        self._may_centre, self._width = may_centre, X.shape[1]
 
-    newton_cycles = NEWTON_STEPS * (4e5 + 5 * size * table.row_length + table.width**3 / 5)
-    patience = int(newton_cycles / CYCLES_OF_AN_SMO_STEP)
-    has_newton = settings.max_steps is None and table.width <= MOST_FACTORISED
-    has_newton &= formulation.primal_loss(tasks.part(slice(0, 1))) is not None
-    if has_newton and start is None and patience < SMO_STEPS_PER_ROW * size:
-        patience = 0
-    trial = replace(settings, max_steps=patience) if has_newton else settings
-    machines = train(matrix, formulation, tasks, trial, start)
+    def _fit(
+        self, formulation: Formulation, tasks: Tasks, settings: Settings, start: Array | None
+    ) -> Machines:
+        table, size = self._table, tasks.rows.sizes.mean()
+        newton_cycles = NEWTON_STEPS * (4e5 + 5 * size * table.row_length + table.width**3 / 5)
+        patience = int(newton_cycles / CYCLES_OF_AN_SMO_STEP)
+        has_newton = settings.max_steps is None and table.width <= MOST_FACTORISED
+        has_newton &= formulation.primal_loss(tasks.part(slice(0, 1))) is not None
+        if has_newton and start is None and patience < SMO_STEPS_PER_ROW * size:
+            machines = Machines.constant(
+                len(tasks.targets), np.zeros(len(tasks.rows.sizes)), self._width
+            )
+            machines.status[:] = Status.OUT_OF_STEPS
+        else:
+            trial = replace(settings, max_steps=patience) if has_newton else settings
+            machines = self._by_smo(formulation, tasks, trial, start)
+        if has_newton and len(unfinished := machines.status.nonzero()[0]):
+            progress = dict(zip(unfinished, settings.progress.split(len(unfinished)), strict=True))
 
-    support = tasks.rows.where(machines.coefficients != 0)
-    used, places = np.unique(support.items, return_inverse=True)
-    values = machines.coefficients[machines.coefficients != 0]
-    normals = sparse.csr_array((values, places, support.bounds), (len(support.sizes), len(used))) @ X[rows[used]]
-    normals = normals.toarray() if sparse.issparse(normals) else normals
-    normals -= may_centre * support.total(values)[:, None] * layout.centre
+            def finish(number: int, team: Team) -> None:
+                own, part = (
+                    replace(settings, team=team, progress=progress[number]),
+                    slice(number, number + 1),
+                )
+                better = _by_newton(table, formulation, tasks.part(part), own)
+                better.steps[:] += machines.steps[part]
+                machines.put(part, tasks.entries_of(part), better)
 
-    if has_newton and len(unfinished := machines.status.nonzero()[0]):
-        progress = dict(zip(unfinished, settings.progress.split(len(unfinished)), strict=True))
+            with single_threaded_blas():
+                settings.team.map(finish, unfinished)
+        machines.intercepts[:] -= self._may_centre * machines.normals @ table.centre
+        return machines
 
-        def finish(number: int, team: Team) -> None:
-            own = replace(settings, team=team, progress=progress[number])
-            part = slice(number, number + 1)
-            better, normals[number] = _by_newton(table, formulation, tasks.part(part), own)
-            machines.put(part, tasks.entries_of(part), replace(better, steps=better.steps + machines.steps[part]))
+    def _by_smo(
+        self, formulation: Formulation, tasks: Tasks, settings: Settings, start: Array | None
+    ) -> Machines:
+        is_large = self._may_centre and tasks.rows.sizes.mean() >= ROWS_FOR_PRIMAL_PRODUCTS
+        matrix = PrimalMatrix(self._packed, self._packed) if is_large else self.matrix
+        machines = Trainer(matrix).fit(formulation, tasks, settings, start)
+        normals = np.empty((len(tasks.rows.sizes), self._width))
+        for number, own in enumerate(
+            np.split(machines.coefficients[:, None], tasks.rows.bounds[1:-1])
+        ):
+            sums = self._table.take(tasks.rows.segment(number)).transposed_times(own, settings.team)
+            normals[number] = sums[:-1, 0] + (not self._may_centre) * sums[-1] * self._table.centre
+        return replace(machines, normals=normals)
 
-        with single_threaded_blas():
-            settings.team.map(finish, unfinished)
-    intercepts = machines.intercepts - may_centre * normals @ layout.centre
-    return replace(machines, intercepts=intercepts, affine=Affine(normals, intercepts))
+    def scores(self, machines: Machines, tasks: Tasks, rows: Ragged, settings: Settings) -> Array:
+        weights = self._table.join(machines.normals, machines.intercepts).T[:, :, None]
+        tables = map(self._table.take, np.split(rows.items, rows.bounds[1:-1]))
+        return np.concatenate(
+            [t.times(w, settings.team)[:, 0] for t, w in zip(tables, weights, strict=True)]
+        )
 
 
-def _by_newton(
-    table: Table, formulation: Formulation, task: Tasks, settings: Settings
-) -> tuple[Machines, Array]:
+def _by_newton(table: Table, formulation: Formulation, task: Tasks, settings: Settings) -> Machines:
     """The proof uses Newton's own w: with bad scaling, `Σ β x` cancels too badly to rebuild it."""
     loss, duals = formulation.primal_loss(task), formulation.duals(task)
     assert loss is not None
@@ -96,4 +113,6 @@ def _by_newton(
     machines = formulation.machines(duals, solution)
     settings.progress.finish(machines.violations[0])
     length = np.linalg.norm(fit.weights)
-    return machines, fit.weights[:-1, 0] * (machines.norms[0] / length if length else 1.0)
+    return replace(
+        machines, normals=fit.weights[:-1].T * (machines.norms[0] / length if length else 1)
+    )

@@ -1,15 +1,15 @@
 """Several classes as several two-class machines, and the way back from their scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit, log_expit, log_softmax
 
-from widemargin.problems.affine import Affine
-from widemargin.problems.formulations import Machines, Tasks
+from widemargin.problems.formulations import Tasks
 from widemargin.runtime.arrays import Array, Ragged
 from widemargin.runtime.compiler import compiled
+
+SUREST_PAIR = 1e-7
 
 
 class Scheme(ABC):
@@ -35,6 +35,14 @@ class Scheme(ABC):
     @abstractmethod
     def class_scores(self, scores: Array) -> Array:
         """A score for each class, from a score for each machine."""
+
+    @abstractmethod
+    def log_probabilities(self, log_odds: Array) -> Array:
+        """For each class, from each machine's calibrated log-odds."""
+
+    def rivalry(self, scores: Array) -> Array:
+        """For each machine, a score that is positive on its own side of its boundary."""
+        return scores
 
     def winners(self, scores: Array, break_ties: bool) -> Array:
         return self.class_scores(scores).argmax(axis=1)  # type: ignore[no-any-return]
@@ -65,10 +73,23 @@ class OneAgainstRest(Scheme):
     def class_scores(self, scores: Array) -> Array:
         return scores if self.classes > 2 else np.hstack([-scores, scores])
 
+    def log_probabilities(self, log_odds: Array) -> Array:
+        return log_softmax(log_expit(self.class_scores(log_odds)), axis=1)
+
     def winners(self, scores: Array, break_ties: bool) -> Array:
         if self.classes > 2:
             return super().winners(scores, break_ties)
         return (scores[:, 0] > 0).astype(np.intp)
+
+
+class AllTogether(OneAgainstRest):
+    """Crammer and Singer's scheme: a class's boundary is where it ties with its best rival."""
+
+    def rivalry(self, scores: Array) -> Array:
+        if self.classes == 2:
+            return scores
+        second, first = np.partition(scores, -2, axis=1)[:, -2:].T[:, :, None]
+        return scores - np.where(scores == first, second, first)
 
 
 class OneAgainstOne(Scheme):
@@ -102,35 +123,36 @@ class OneAgainstOne(Scheme):
             return super().winners(scores, break_ties)
         return self._count(scores)[0].argmax(axis=1)  # type: ignore[no-any-return]
 
+    def log_probabilities(self, log_odds: Array) -> Array:
+        """The p that best fits `p[i] / p[j]` to the pairs' odds (Wu, Lin and Weng, JMLR 2004)."""
+        count, size = self.classes, max(1, 2**20 // self.classes**2)
+        if len(log_odds) > size:
+            starts = range(0, len(log_odds), size)
+            return np.concatenate([self.log_probabilities(log_odds[k : k + size]) for k in starts])
+        wins = np.zeros((len(log_odds), count, count))
+        chances = expit(log_odds).clip(SUREST_PAIR, 1 - SUREST_PAIR)
+        wins[:, self.positive, self.negative], wins[:, self.negative, self.positive] = (
+            chances,
+            1 - chances,
+        )
+        # Adding one to every value fixes the sum of p, and leaves its direction alone.
+        system = 1 - wins * wins.transpose(0, 2, 1)
+        system[:, range(count), range(count)] += np.einsum("rij,rij->rj", wins, wins)
+        shares = np.linalg.solve(system, np.ones((count, 1)))[:, :, 0]
+        return log_softmax(np.log(shares.clip(min=1e-15)), axis=1)
+
     def _count(self, scores: Array) -> Array:
         counts = np.empty((2, len(scores), self.classes))
         _count_votes(np.ascontiguousarray(scores), counts[0], counts[1])
         return counts
 
 
-def fit_two_sided(
-    tasks: Tasks, start: Array | None, fit: Callable[[Tasks, Array | None], Machines]
-) -> Machines:
-    """Fit the machines that have rows on both sides. Any other always names the class that it has."""
-    balance = tasks.rows.total(tasks.targets)
-    is_real = np.abs(balance) < tasks.rows.sizes
-    if is_real.all():
-        return fit(tasks, start)
-    machines = Machines.constant(len(tasks.targets), np.sign(balance))
-    if not is_real.any():
-        return machines
-    entries = tasks.rows.spread(is_real)
-    fitted = fit(tasks.only(is_real), None if start is None else start[entries])
-    machines.put(is_real, entries, fitted)
-    if fitted.affine is None:
-        return machines
-    normals = np.zeros((len(is_real), fitted.affine.weights.shape[1]))
-    normals[is_real] = fitted.affine.weights
-    return replace(machines, affine=Affine(normals, machines.intercepts))
-
-
 def scheme_for(multi_class: str, classes: int) -> Scheme:
-    return OneAgainstOne(classes) if multi_class == "ovo" and classes > 2 else OneAgainstRest(classes)
+    if multi_class == "crammer_singer":
+        return AllTogether(classes)
+    return (
+        OneAgainstOne(classes) if multi_class == "ovo" and classes > 2 else OneAgainstRest(classes)
+    )
 
 
 @compiled

@@ -1,15 +1,14 @@
 """Fitting many machines over one kernel matrix, in batches that share the threads."""
 
-from dataclasses import replace
 import os
+from dataclasses import replace
 
 import numpy as np
 
-from widemargin.backends.cache import COSTLY_VALUE
 from widemargin.backends.matrix import KernelMatrix
 from widemargin.backends.stored import GATHER_COST, StoredMatrix
 from widemargin.problems.formulations import Formulation, Machines, Tasks
-from widemargin.runtime.arrays import Array
+from widemargin.runtime.arrays import Array, Ragged
 from widemargin.runtime.threads import Team
 from widemargin.solvers.decomposition import solve
 from widemargin.solvers.dual import Settings
@@ -20,40 +19,74 @@ BATCH_ENTRIES = T.get("be", 20_000)
 BATCH_PAIRS = T.get("bp", 30_000_000)
 
 
-def train(
-    matrix: KernelMatrix, formulation: Formulation, tasks: Tasks, settings: Settings,
-    start: Array | None = None,
-) -> Machines:  # fmt: skip
-    """`start` gives each entry a coefficient to start from."""
-    batches = _batches(tasks.rows.sizes)
-    progress = settings.progress.split(len(batches))
-    cache_bytes = settings.cache_bytes // min(len(batches), settings.team.size)
+class Trainer:
+    """Fits machines on the rows of one matrix, and scores those rows with them."""
 
-    def run(number: int, team: Team) -> Machines:
-        duals = formulation.duals(tasks.part(batches[number]))
-        own = replace(settings, team=team, progress=progress[number], cache_bytes=cache_bytes)
-        beta = None
-        if start is not None:
-            beta = formulation.start(duals, start[tasks.entries_of(batches[number])])
-        machines = formulation.machines(duals, solve(matrix, duals, own, beta))
-        own.progress.finish(machines.violations.max())
+    def __init__(self, matrix: KernelMatrix) -> None:
+        self.matrix = matrix
+
+    def share(self, values_needed: float, settings: Settings) -> Settings:
+        """Store the whole matrix if it fits and that saves work. Returns the memory that is left."""
+        fast, size = self.matrix.fast, len(self.matrix.diagonal) ** 2
+        size_in_bytes = size * np.dtype(fast.dtype).itemsize
+        pays = values_needed * (fast.cost - GATHER_COST) > size * (fast.cost + 2 * GATHER_COST)
+        if not pays or fast.has_cheap_products or size_in_bytes > 0.75 * settings.cache_bytes:
+            return settings
+        self.matrix = StoredMatrix.compute(fast, settings.team)
+        return replace(settings, cache_bytes=settings.cache_bytes - size_in_bytes)
+
+    def fit(
+        self, formulation: Formulation, tasks: Tasks, settings: Settings, start: Array | None = None
+    ) -> Machines:
+        """`start` gives each entry a coefficient to start from.
+
+        A classifier whose rows are all on one side is a constant that names that side.
+        """
+        if not formulation.needs_two_classes:
+            return self._fit(formulation, tasks, settings, start)
+        balance = tasks.rows.total(tasks.targets)
+        is_real = np.abs(balance) < tasks.rows.sizes
+        if is_real.all():
+            return self._fit(formulation, tasks, settings, start)
+        machines = Machines.constant(len(tasks.targets), np.sign(balance), self._width)
+        if is_real.any():
+            entries = tasks.rows.spread(is_real)
+            start = None if start is None else start[entries]
+            machines.put(
+                is_real, entries, self._fit(formulation, tasks.only(is_real), settings, start)
+            )
         return machines
 
-    return Machines.join(settings.team.map(run, range(len(batches))))
+    #: How many numbers a machine's normal has, where it is kept.
+    _width = 0
 
+    def _fit(
+        self, formulation: Formulation, tasks: Tasks, settings: Settings, start: Array | None
+    ) -> Machines:
+        batches = _batches(tasks.rows.sizes)
+        progress = settings.progress.split(len(batches))
+        cache_bytes = settings.cache_bytes // min(len(batches), settings.team.size)
 
-def shared(
-    matrix: KernelMatrix, values_needed: float, settings: Settings
-) -> tuple[KernelMatrix, Settings]:
-    """The whole matrix in memory, if it fits and the problems would otherwise compute more."""
-    fast = matrix.fast
-    size = len(matrix.diagonal) ** 2
-    size_in_bytes = size * np.dtype(fast.dtype).itemsize
-    pays = values_needed * (fast.cost - GATHER_COST) > size * (fast.cost + 2 * GATHER_COST)
-    if not pays or fast.has_cheap_products or size_in_bytes > 0.75 * settings.cache_bytes:
-        return matrix, settings
-    left = replace(settings, cache_bytes=settings.cache_bytes - size_in_bytes)
-    return StoredMatrix.compute(fast, settings.team), left
+        def run(number: int, team: Team) -> Machines:
+            duals = formulation.duals(tasks.part(batches[number]))
+            own = replace(settings, team=team, progress=progress[number], cache_bytes=cache_bytes)
+            beta = None
+            if start is not None:
+                beta = formulation.start(duals, start[tasks.entries_of(batches[number])])
+            machines = formulation.machines(duals, solve(self.matrix, duals, own, beta))
+            own.progress.finish(machines.violations.max())
+            return machines
+
+        return Machines.join(settings.team.map(run, range(len(batches))))
+
+    def scores(self, machines: Machines, tasks: Tasks, rows: Ragged, settings: Settings) -> Array:
+        """Each machine's score on its own segment of `rows`."""
+        used = machines.coefficients != 0
+        job = (tasks.rows.where(used), rows, machines.coefficients[used, None], settings.team)
+        noise = np.finfo(np.float32).eps * self.matrix.sensitivity.mean()
+        noise *= np.sqrt(tasks.rows.total(machines.coefficients**2).max())
+        matrix = self.matrix.fast if noise <= settings.tol else self.matrix.exact
+        return matrix.product(*job)[:, 0] + rows.spread(machines.intercepts)
 
 
 def _batches(sizes: Array) -> list[slice]:

@@ -4,22 +4,21 @@ Equal rows with equal targets become one row with their total weight. That is ex
 zero weight is left out altogether.
 """
 
+from functools import cached_property
+
 import numpy as np
 
-from widemargin.backends.blockwise import BlockwiseMatrix
+from widemargin.backends.choice import matrix_of
 from widemargin.backends.duplicates import find_copies, without_copies
 from widemargin.backends.matrix import KernelMatrix
 from widemargin.backends.statistics import variance
 from widemargin.backends.stored import StoredMatrix
-from widemargin.backends.tiled import TiledMatrix
 from widemargin.kernels.base import Features, Kernel
 from widemargin.kernels.standard import Linear
-from widemargin.problems.formulations import Formulation, Machines, Tasks
-from widemargin.problems.linear_kernel import fit_linear_kernel
-from widemargin.problems.training import shared, train
+from widemargin.problems.linear_kernel import LinearTrainer
+from widemargin.problems.training import Trainer
 from widemargin.runtime.arrays import Array, Ragged, Rows
 from widemargin.runtime.threads import Team
-from widemargin.solvers.dual import Settings
 
 
 class TrainingSet:
@@ -36,7 +35,7 @@ class TrainingSet:
         factors = np.ones(1) if class_weights is None else class_weights
         self.row_weights = weights * factors[classes]
         used = self.row_weights.nonzero()[0]
-        if kernel is None or X.ndim != 2 or X.dtype not in (np.float32, np.float64):
+        if kernel is None:
             self.copies = without_copies(used, classes)
         else:
             self.copies = find_copies(X, used, classes, targets, team)
@@ -47,31 +46,26 @@ class TrainingSet:
         self.features = Features(X.shape[1] if X.ndim == 2 else None, names, self._variance)
         self.kernel = kernel and kernel.bind(self.features)
 
+    @cached_property
+    def owners(self) -> Array:
+        """For each of the user's rows that has any weight, its distinct row."""
+        owners, groups = np.zeros(self.X.shape[0], np.int64), self.copies.groups
+        owners[groups.items] = groups.spread(np.arange(len(self.firsts)))
+        return owners
+
     def _variance(self, columns: Array | None) -> float:
-        view = self.X if columns is None else self.X[:, columns]
-        view = view if view.dtype in (np.float32, np.float64) else view.astype(np.float64)
-        return variance(view, self.firsts, self.sample_weights)
+        return variance(self.X, self.firsts, self.sample_weights, columns)
 
     def matrix(self, kernel: Kernel | None, team: Team) -> KernelMatrix:
         if kernel is None:
-            return StoredMatrix(self.X, self.firsts)
-        if kernel.is_built_in:
-            return TiledMatrix.of(kernel.formula(), self.X, self.firsts, team)
-        rows = self.X[self.firsts]
-        return BlockwiseMatrix(kernel.block, rows, rows)
+            return StoredMatrix.square(self.X, self.firsts)
+        return matrix_of(kernel, self.X, self.firsts, team)
 
-    def fit(
-        self, kernel: Kernel | None, formulation: Formulation, tasks: Tasks, settings: Settings,
-        start: Array | None = None,
-    ) -> Machines:  # fmt: skip
-        """Fit machines on these rows by the fastest route for the kernel."""
+    def trainer(self, kernel: Kernel | None, team: Team, sums_to_zero: bool = True) -> Trainer:
+        """The fastest route for a bound kernel."""
         if type(kernel) is Linear:
-            return fit_linear_kernel(self.X, self.firsts, formulation, tasks, settings, start)
-        matrix = self.matrix(kernel, settings.team)
-        if len(tasks.rows.sizes) > 1:
-            needed = formulation.support_share * (tasks.rows.sizes.astype(float) ** 2).sum()
-            matrix, settings = shared(matrix, needed, settings)
-        return train(matrix, formulation, tasks, settings, start)
+            return LinearTrainer(self.X, self.firsts, sums_to_zero, team)
+        return Trainer(self.matrix(kernel, team))
 
     def merge(self, support: Array, coefficients: Array) -> Array:
         """From coefficients for some of the user's rows to those for every distinct row."""

@@ -25,6 +25,12 @@ class Ragged(NamedTuple):
         return cls(np.concatenate(segments), bounds_of([len(segment) for segment in segments]))
 
     @classmethod
+    def chain(cls, parts: list["Ragged"]) -> "Ragged":
+        """All the segments of several ragged arrays."""
+        sizes = np.concatenate([part.sizes for part in parts])
+        return cls(np.concatenate([part.items for part in parts]), bounds_of(sizes))
+
+    @classmethod
     def ranges(cls, starts: Array, stops: Array) -> "Ragged":
         """A segment for each `range(start, stop)`."""
         bounds = bounds_of(stops - starts)
@@ -33,6 +39,11 @@ class Ragged(NamedTuple):
     @property
     def sizes(self) -> Array:
         return self.bounds[1:] - self.bounds[:-1]
+
+    @property
+    def places(self) -> Array:
+        """Each item's position within its own segment."""
+        return np.arange(len(self.items)) - self.spread(self.bounds[:-1])
 
     def segment(self, number: int) -> Array:
         return self.items[self.bounds[number] : self.bounds[number + 1]]

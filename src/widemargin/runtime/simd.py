@@ -112,7 +112,9 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         address = _address(context, builder, array, *values[:2], values[2].type)
         builder.store(values[2], address, align=1)
 
-    return (types.void(array, types.intp, vector), generate) if array.dtype == vector.dtype else None
+    return (
+        (types.void(array, types.intp, vector), generate) if array.dtype == vector.dtype else None
+    )
 
 
 @intrinsic

@@ -40,7 +40,9 @@ def thread_count(n_jobs: int | None) -> int:
     """Read `n_jobs` as joblib does, except that `None` means this process's share of the cores."""
     if n_jobs is None:
         share = os.environ.get("OMP_NUM_THREADS", "")  # joblib and Dask set it in their workers
-        return min(_usable_cores(), int(share)) if share.isdigit() and int(share) else _usable_cores()
+        return (
+            min(_usable_cores(), int(share)) if share.isdigit() and int(share) else _usable_cores()
+        )
     return min(n_jobs, MOST_THREADS) if n_jobs > 0 else max(1, _usable_cores() + 1 + n_jobs)
 
 

@@ -25,7 +25,9 @@ T = eval(os.environ.get("T", "{}"))
 AIM = 0.9  # of `tol`, so that float32's errors seldom undo the stop
 BLOCK_REDUCTION = T.get("red", 0.1)  # a block is solved until its violation falls to this share
 STEPS_PER_VARIABLE = 200  # in one block, before the others get their turn
-SHRINK_BELOW = T.get("sb", 0.8)  # the share of active entries that must be kept for shrinking to be pointless
+SHRINK_BELOW = T.get(
+    "sb", 0.8
+)  # the share of active entries that must be kept for shrinking to be pointless
 ROUNDS_WITHOUT_PROGRESS = 300
 CHECKS_IN_FLOAT32 = 4
 FLOAT32_LEEWAY = 100  # how many times `tol` its worst-case error may be; the checks mend that much
@@ -73,7 +75,7 @@ class _Solver:
                 self._round(busy)
             elif not self.work.all_active:
                 self.work.wake()
-            elif self.work.matrix.dtype == np.float64:
+            elif not self._is_rough:
                 return self._solution()
             else:
                 self._check_in_float64()
@@ -81,6 +83,10 @@ class _Solver:
                     return self._solution()
                 if self.checks >= CHECKS_IN_FLOAT32 or not self._unfinished(AIM).any():
                     self._leave_float32()
+
+    @property
+    def _is_rough(self) -> bool:
+        return self.work.matrix.is_rough
 
     def _measure(self) -> None:
         """Find the violation among the active entries, and how small it has to be."""
@@ -104,7 +110,7 @@ class _Solver:
         return np.where(margin > 0, margin, 0.0)
 
     def _unfinished(self, share: float) -> Array:
-        floor = 4 * self.noise if self.work.matrix.dtype == np.float64 else 0.0
+        floor = 4 * self.noise if not self._is_rough else 0.0
         busy = self.violation > np.maximum(share * self.tolerance, floor)
         busy &= self.idle_rounds < ROUNDS_WITHOUT_PROGRESS
         return busy & (self.steps < self._step_limit)  # type: ignore[no-any-return]
@@ -114,12 +120,14 @@ class _Solver:
         return self.patience if self.settings.max_steps is None else self.settings.max_steps
 
     def _round(self, busy: Array) -> None:
-        if self.work.matrix.dtype == np.float32:
+        if self._is_rough:
             needed = np.maximum(FLOAT32_LEEWAY * self.tolerance, self.violation / 10)
             if (self.noise > needed)[busy].any():
                 return self._leave_float32()
         worst = self.violation.argmax()
-        self.settings.progress.gap(self.violation[worst] / (self.unit[worst] or 1), self.settings.tol)
+        self.settings.progress.gap(
+            self.violation[worst] / (self.unit[worst] or 1), self.settings.tol
+        )
         self.rounds += 1
         if self.settings.shrinking and not self.work.matrix.has_cheap_products:
             self._shrink()
@@ -141,7 +149,23 @@ class _Solver:
         self.travel += moved
         self.idle_rounds += busy * np.where(moved > 0, 0, ROUNDS_WITHOUT_PROGRESS)
         if T.get("v"):
-            print(self.rounds, "act", len(self.work.active.items), "blk", len(pulls), "moved", (changes != 0).sum(), "nsv", (self.beta != 0).sum(), "free", ((self.beta > self.duals.lower) & (self.beta < self.duals.upper)).sum(), "viol %.4f" % self.violation.max(), "steps", self.steps.sum(), self.work.matrix.dtype.__name__)
+            print(
+                self.rounds,
+                "act",
+                len(self.work.active.items),
+                "blk",
+                len(pulls),
+                "moved",
+                (changes != 0).sum(),
+                "nsv",
+                (self.beta != 0).sum(),
+                "free",
+                ((self.beta > self.duals.lower) & (self.beta < self.duals.upper)).sum(),
+                "viol %.4f" % self.violation.max(),
+                "steps",
+                self.steps.sum(),
+                self.work.matrix.dtype.__name__,
+            )
         self.work.advance(entries, changes[:, None])
 
     def _shrink(self) -> None:
@@ -162,10 +186,16 @@ class _Solver:
     def _choose_block(self, busy: Array) -> Array:
         active = self.work.active
         variables = active.sizes * self.sides
-        sizes = busy * np.clip(self.duals.rows.sizes // T.get("div", 6), T.get("min", 128), T.get("max", 1024))
+        sizes = busy * np.clip(
+            self.duals.rows.sizes // T.get("div", 6), T.get("min", 128), T.get("max", 1024)
+        )
         most_kept = (sizes * T.get("keep", 0.5)).astype(np.int64)
         room = int(np.minimum(sizes, variables).sum())
-        block, bounds, pulls = np.empty(room, np.int64), np.empty_like(active.bounds), np.empty(room)
+        block, bounds, pulls = (
+            np.empty(room, np.int64),
+            np.empty_like(active.bounds),
+            np.empty(room),
+        )
         selection.choose_blocks(
             self.box, self.sides, self.work.values.reshape(-1), *active, self.highest, self.lowest,
             sizes, most_kept, *self.block, self.taken, block, bounds, pulls,
@@ -241,4 +271,6 @@ def certify(duals: Duals, beta: Array, values: Array, steps: Array, settings: Se
     status = np.where(violation <= settings.tol, Status.CONVERGED.value, Status.STALLED.value)
     if settings.max_steps is not None:
         status[(status != 0) & (steps >= settings.max_steps)] = Status.OUT_OF_STEPS
-    return Solution(beta, levels, highest, lowest, violation, gaps, norms, objectives, steps, status)
+    return Solution(
+        beta, levels, highest, lowest, violation, gaps, norms, objectives, steps, status
+    )

@@ -176,7 +176,9 @@ def summarise(
                     total, free = total + target[v] - values[v >> (sides - 1)], free + 1
             high, low = highest[problem, group], lowest[problem, group]
             high = high if high > -np.inf else low if low < np.inf else 0.0
-            levels[problem, group] = total / free if free else (high + low) / 2 if low < np.inf else high
+            levels[problem, group] = (
+                total / free if free else (high + low) / 2 if low < np.inf else high
+            )
         gap = squared_norm = linear = 0.0
         for v in range(first, end):
             value = values[v >> (sides - 1)]

@@ -23,7 +23,9 @@ from widemargin.solvers.linear.problem import Fit, Problem
 from widemargin.solvers.simplex import project_row
 
 T = eval(os.environ.get("T", "{}"))
-INTERCEPT_WEIGHT = T.get("iw", 0.02)  # the augmented Lagrangian's, relative to the rows' mean squared norm
+INTERCEPT_WEIGHT = T.get(
+    "iw", 0.02
+)  # the augmented Lagrangian's, relative to the rows' mean squared norm
 # Rows of `state`, which has a column for each problem.
 SUM, ALONG_MEAN, MULTIPLIER, GAP, GAIN = range(5)
 
@@ -76,14 +78,18 @@ def descend(problem: Problem, settings: Settings, beta: Array, passes: float) ->
         if fit.relative_gap <= settings.tol:
             return replace(fit, status=Status.CONVERGED)
         if is_spent:
-            return replace(fit, status=Status.OUT_OF_STEPS if epoch == settings.max_steps else Status.STALLED)
+            return replace(
+                fit, status=Status.OUT_OF_STEPS if epoch == settings.max_steps else Status.STALLED
+            )
         state[GAIN] = fit.objective - fit.gap
         if is_whole or fit.relative_gap < 4 * settings.tol:
             strictness /= 2
         active = np.arange(table.rows)
 
 
-def _centre(problem: Problem, table: Table, settings: Settings) -> tuple[Array, Array, Array, float]:
+def _centre(
+    problem: Problem, table: Table, settings: Settings
+) -> tuple[Array, Array, Array, float]:
     """The rows' mean; each row's product with it and centred squared norm; the intercept's weight."""
     norms = np.empty(table.rows)
     squared_norms(table.data, table.numbers, norms)
@@ -139,7 +145,9 @@ def _visit(
                 excess = (abs(pull) if is_tube else target * pull) - epsilon
                 positive = max(excess, 0.0)
                 loss = cost * (positive * positive if bending else positive)
-                state[GAP, c] += loss - old * (pull - bending * old / (2 * cost)) + epsilon * abs(old)
+                state[GAP, c] += (
+                    loss - old * (pull - bending * old / (2 * cost)) + epsilon * abs(old)
+                )
                 worst = max(worst, abs(changes[c] - old) * whole)
                 rests_low = (old == 0) & (excess < -threshold)
                 rests_high = (abs(old) == bound * cost) & (excess > threshold) & (old * pull > 0)

@@ -54,7 +54,11 @@ def proximal_newton(problem: Problem, settings: Settings, weights: Array) -> Fit
         if T.get("v"):
             print(step, gap, objective, len(features), np.count_nonzero(own), root.nnz)
         change = operator.times(direction, team)
-        promised = problem.penalty(weights + direction) - problem.penalty(weights) - np.vdot(pulled, direction)
+        promised = (
+            problem.penalty(weights + direction)
+            - problem.penalty(weights)
+            - np.vdot(pulled, direction)
+        )
         for length in 0.5 ** np.arange(50):
             tried = problem.objective(weights + length * direction, scores + length * change)
             if tried <= objective * (1 + 1e-14) + SUFFICIENT_DECREASE * length * promised:

@@ -158,7 +158,9 @@ class Piecewise(Kinked):
 
     def respond(self, scores: Array) -> tuple[Array, Array]:
         beta, curvature = np.empty((2, *scores.shape))
-        _respond(self.form, self.targets, self.costs, self.anchor, self.softness, scores, beta, curvature)
+        _respond(
+            self.form, self.targets, self.costs, self.anchor, self.softness, scores, beta, curvature
+        )
         return beta, curvature
 
     def along(self, scores: Array, direction: Array, steps: Array) -> tuple[Array, Array]:
@@ -179,7 +181,9 @@ def best_response(
     wanted = (pull - min(max(pull, -epsilon), epsilon)) * give
     lower = -bound * cost if is_tube | (target < 0) else 0.0
     upper = bound * cost if is_tube | (target > 0) else 0.0
-    return min(max(wanted, lower), upper), (lower < wanted) & (wanted < upper) & (abs(pull) >= epsilon)
+    return min(max(wanted, lower), upper), (lower < wanted) & (wanted < upper) & (
+        abs(pull) >= epsilon
+    )
 
 
 @helper
@@ -188,7 +192,9 @@ def _rounded_response(
     softness: float, score: float,
 ) -> tuple[float, float]:  # fmt: skip
     give = cost / (form[1] + softness)
-    beta, is_free = best_response(form, target, cost, target - score + anchor * softness / cost, give)
+    beta, is_free = best_response(
+        form, target, cost, target - score + anchor * softness / cost, give
+    )
     return beta, give if is_free else 0.0
 
 
@@ -220,7 +226,12 @@ def _along(
             k = row * count + column
             change = at(direction, k)
             beta, curvature = _rounded_response(
-                form, at(targets, k), at(costs, k), at(anchor, k), soft, at(scores, k) + step * change
+                form,
+                at(targets, k),
+                at(costs, k),
+                at(anchor, k),
+                soft,
+                at(scores, k) + step * change,
             )
             slope, total = slope - beta * change, total + curvature * change * change
         slopes[column], curvatures[column] = slope, total

@@ -23,8 +23,8 @@ NARROWING = T.get("nar", 0.25)  # of the rounding, each time the anchor moves
 NARROWEST = 1e-9  # relative to the first rounding; rounding errors grow as it narrows
 MOST_LINE_STEPS = 40
 MOST_IDLE_STEPS = 20
-CONJUGATE_PRECISION = T.get('cg', 0.1)
-INNER_PRECISION = T.get('in', 0.1)
+CONJUGATE_PRECISION = T.get("cg", 0.1)
+INNER_PRECISION = T.get("in", 0.1)
 THINNEST_MARGIN = 1e-7  # relative to the rows' spread
 
 
@@ -38,7 +38,9 @@ def newton(
 
 
 class _Newton:
-    def __init__(self, problem: Problem, settings: Settings, weights: Array, is_direct: bool) -> None:
+    def __init__(
+        self, problem: Problem, settings: Settings, weights: Array, is_direct: bool
+    ) -> None:
         self.problem, self.settings, self.team = problem, settings, settings.team
         self.find_direction = direction_finder(problem, is_direct, self.team)
         self.weights, self.scores = weights.copy(), problem.operator.times(weights, self.team)
@@ -69,13 +71,17 @@ class _Newton:
         direction = self.find_direction(gradient, self.curvature, self.busy, CONJUGATE_PRECISION)
         self.decrement = -problem.pooled(column_dots(gradient, direction))
         self.change = problem.operator.times(direction, self.team)
-        length = line_search(problem, self.weights, direction, self.scores, self.change, self.decrement)
+        length = line_search(
+            problem, self.weights, direction, self.scores, self.change, self.decrement
+        )
         direction *= length
         self.change *= length
         self.weights += direction
         self.scores += self.change
         self.steps += 1
-        self.idle_steps += bool((np.abs(direction) <= 1e-13 * np.abs(self.weights).max(axis=0)).all())
+        self.idle_steps += bool(
+            (np.abs(direction) <= 1e-13 * np.abs(self.weights).max(axis=0)).all()
+        )
 
     def _review(self) -> Fit | None:
         """The fit, if it is finished. The gap from the running sums is cheap, but needs proof."""
@@ -85,12 +91,22 @@ class _Newton:
         self.settings.progress.gap(gap.max(), self.settings.tol)
         self.busy &= gap > self.settings.tol
         if T.get("v"):
-            print(self.steps, gap, self.objective, np.count_nonzero(self.curvature), getattr(self.problem.loss, "softness", 0))
+            print(
+                self.steps,
+                gap,
+                self.objective,
+                np.count_nonzero(self.curvature),
+                getattr(self.problem.loss, "softness", 0),
+            )
         if self.busy.any():
             return None
         fit = self._last_fit(Status.STALLED)
         self.busy = ~(fit.gap <= self.settings.tol * fit.objective)
-        self.pulled = self.problem.operator.transposed_times(self.beta, self.team) if fit.status else self.pulled
+        self.pulled = (
+            self.problem.operator.transposed_times(self.beta, self.team)
+            if fit.status
+            else self.pulled
+        )
         return None if fit.status else fit
 
     def _last_fit(self, failure: Status) -> Fit:
@@ -100,7 +116,9 @@ class _Newton:
 
 
 class _Rounded(_Newton):
-    def __init__(self, problem: Problem, settings: Settings, weights: Array, is_direct: bool) -> None:
+    def __init__(
+        self, problem: Problem, settings: Settings, weights: Array, is_direct: bool
+    ) -> None:
         super().__init__(problem, settings, weights, is_direct)
         assert isinstance(problem.loss, Kinked)
         self.loss = problem.loss
@@ -112,7 +130,9 @@ class _Rounded(_Newton):
     def _review(self) -> Fit | None:
         loss, moved = self.loss, self.beta - self.loss.anchor
         strain = self.problem.pooled(column_dots(moved, moved / loss.costs)) * loss.softness
-        is_solved = self.busy & ((self.decrement <= INNER_PRECISION * strain) | (self.idle_steps > 0) | (strain == 0))
+        is_solved = self.busy & (
+            (self.decrement <= INNER_PRECISION * strain) | (self.idle_steps > 0) | (strain == 0)
+        )
         if not is_solved.any():
             return None
         if fit := self._review_solved():
@@ -122,7 +142,9 @@ class _Rounded(_Newton):
         moving = is_solved & self.busy & self._is_too_round(moved)
         if moving.any():
             loss.anchor = np.where(moving, self.beta, loss.anchor)
-            loss.softness = np.maximum(np.where(moving, NARROWING, 1) * loss.softness, self.narrowest)
+            loss.softness = np.maximum(
+                np.where(moving, NARROWING, 1) * loss.softness, self.narrowest
+            )
             self._respond()
         return None
 
@@ -134,7 +156,9 @@ class _Rounded(_Newton):
         if self.problem.is_hard:
             return self.busy
         loss, beta, scores = self.loss, self.beta, self.scores
-        own = self.problem.pooled(loss.value(scores) - loss.reward(beta) + column_dots(beta, scores))
+        own = self.problem.pooled(
+            loss.value(scores) - loss.reward(beta) + column_dots(beta, scores)
+        )
         return own > self.settings.tol * self.objective / 2
 
     def _hulls_touch(self) -> bool:
@@ -149,8 +173,14 @@ class _ToKKT(_Rounded):
     def _review_solved(self) -> Fit | None:
         violation = self._violation(self.beta - self.loss.anchor).max()
         self.settings.progress.gap(violation, self.settings.tol)
-        is_exact = self.steps and np.abs(self.change).max() <= 1e-9 * (1 + np.abs(self.scores).max())
-        return self._last_fit(Status.CONVERGED) if is_exact and violation <= self.settings.tol else None
+        is_exact = self.steps and np.abs(self.change).max() <= 1e-9 * (
+            1 + np.abs(self.scores).max()
+        )
+        return (
+            self._last_fit(Status.CONVERGED)
+            if is_exact and violation <= self.settings.tol
+            else None
+        )
 
     def _is_too_round(self, moved: Array) -> Array:
         return self._violation(moved) > self.settings.tol
@@ -183,6 +213,10 @@ def line_search(
             low, high = np.where(slope < 0, steps, low), np.where(slope < 0, high, steps)
             guess = steps - slope / problem.pooled(curvature + quadratic)
             middle = np.where(low > 0, np.minimum(np.sqrt(low * high), 4 * low), high / 4)
-            is_inside = (low < guess) & (guess < np.minimum(high, 1e3 * steps)) & ((guess < 0.8 * steps) | (low > 0))
+            is_inside = (
+                (low < guess)
+                & (guess < np.minimum(high, 1e3 * steps))
+                & ((guess < 0.8 * steps) | (low > 0))
+            )
             steps = np.where(searching, np.where(is_inside, guess, middle), steps)
     return np.where(searching, low, steps)

@@ -26,7 +26,9 @@ class Fit:
     @property
     def relative_gap(self) -> float:
         known = np.isfinite(self.objective) & (self.objective > 0)
-        ratio = np.divide(self.gap, self.objective, np.where(self.gap > 0, np.inf, 0.0), where=known)
+        ratio = np.divide(
+            self.gap, self.objective, np.where(self.gap > 0, np.inf, 0.0), where=known
+        )
         return float(ratio.max())
 
 
@@ -65,7 +67,9 @@ class Problem:
     def objective(self, weights: Array, scores: Array) -> Array:
         if not self.is_hard:
             return self.pooled(self.penalty(weights) + self.loss.value(scores))
-        return self.penalty(weights * self._stretch(scores)) + np.where(self._stretch(scores), 0, np.inf)
+        return self.penalty(weights * self._stretch(scores)) + np.where(
+            self._stretch(scores), 0, np.inf
+        )
 
     def _stretch(self, scores: Array) -> Array:
         """The factor that puts the worst row on the hard margin; zero if it is on the wrong side."""

@@ -56,7 +56,12 @@ def solve_columns(problem: Problem, settings: Settings, start: Array | None) -> 
         fit = problem.certify(start, _response(problem, start, settings), 0, settings.team)
         if fit.relative_gap <= settings.tol:
             return replace(fit, status=Status.CONVERGED)
-    if passes > CHEAP_HESSIAN and isinstance(loss, Kinked) and isinstance(operator, Table) and not problem.is_hard:
+    if (
+        passes > CHEAP_HESSIAN
+        and isinstance(loss, Kinked)
+        and isinstance(operator, Table)
+        and not problem.is_hard
+    ):
         beta = np.zeros(loss.targets.shape) if start is None else fit.beta
         fit = descend(problem, settings, beta, np.clip(5 * passes, FEWEST_PASSES, MOST_PASSES))
         if fit.status != Status.STALLED:
@@ -83,7 +88,11 @@ def _response(problem: Problem, weights: Array, settings: Settings) -> Array:
 def _from_sample(problem: Problem, settings: Settings, weights: Array, is_direct: bool) -> Array:
     """With very many rows, a sample's solution is a start that saves most of the steps."""
     rows, width = problem.operator.rows, problem.operator.width
-    if problem.is_hard or rows < max(16_000, T.get("sw", 100) * width) or settings.max_steps is not None:
+    if (
+        problem.is_hard
+        or rows < max(16_000, T.get("sw", 100) * width)
+        or settings.max_steps is not None
+    ):
         return weights
     sample = np.random.default_rng(0).random(rows) < 1 / SAMPLED_SHARE
     part = problem.take(sample.nonzero()[0], SAMPLED_SHARE)
@@ -98,6 +107,16 @@ def _hessian_passes(problem: Problem) -> float:
     unknowns = operator.width * columns
     if unknowns > MOST_FACTORISED:
         return np.inf
-    per_row = min(operator.row_length**2, operator.width**2 / 16) if operator.is_sparse else operator.width**2 / 16
-    one_pass = operator.rows * (20 + operator.row_length * (1 + 2 * operator.is_sparse)) * columns**0.5 + 50_000
-    return float((operator.rows * per_row * columns**0.5 + unknowns**3 / 20 + 50_000 * (columns**2 - 1) / 2) / one_pass)
+    per_row = (
+        min(operator.row_length**2, operator.width**2 / 16)
+        if operator.is_sparse
+        else operator.width**2 / 16
+    )
+    one_pass = (
+        operator.rows * (20 + operator.row_length * (1 + 2 * operator.is_sparse)) * columns**0.5
+        + 50_000
+    )
+    return float(
+        (operator.rows * per_row * columns**0.5 + unknowns**3 / 20 + 50_000 * (columns**2 - 1) / 2)
+        / one_pass
+    )

@@ -1,0 +1,69 @@
+"""Linear machines on the rows' similarities to landmarks: `f(x) = Σ θ K(landmark, x) + b`."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from widemargin.backends.duplicates import find_copies
+from widemargin.backends.landmarks import Similarities, Transformed
+from widemargin.backends.operator import Operator
+from widemargin.kernels.base import Definiteness, Kernel
+from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.threads import Team
+from widemargin.solvers.dual import Settings
+
+MOST_LANDMARKS = 20_000
+# A landmark that the others explain to this share of the largest squared length adds nothing
+# that float64 could resolve.
+REDUNDANT = 1e-10
+
+
+class Basis(NamedTuple):
+    """`θ[used] = matrix @ w`, where the penalty is `wᵀw`; the other θ are zero."""
+
+    used: Array
+    matrix: Array
+
+
+def whitening(kernel: Kernel, landmarks: Rows, team: Team) -> Basis:
+    """The basis in which `θᵀMθ` is `wᵀw`, by Cholesky with pivots, so M may be singular."""
+    if kernel.definiteness == Definiteness.INDEFINITE:
+        raise ValueError(
+            f"The penalty θᵀMθ needs a definite kernel, and {kernel!r} is not. Use penalty='l2'."
+        )
+    M = Similarities(kernel, landmarks, landmarks, team).values(team)
+    is_conditional = kernel.definiteness == Definiteness.CONDITIONAL
+    if is_conditional:  # seen from the first landmark it is positive; θ must then sum to zero
+        M = M - M[0] - M[:, :1] + M[0, 0]
+    factor, pivots, rank, _ = lapack.dpstrf(M, tol=REDUNDANT * M.diagonal().max())
+    used, matrix = pivots[:rank] - 1, solve_triangular(factor[:rank, :rank], np.eye(rank))
+    if is_conditional or not rank:
+        return Basis(np.append(used, 0), np.vstack([matrix, -matrix.sum(axis=0)]))
+    return Basis(used, matrix)
+
+
+def landmark_operator(
+    kernel: Kernel, X: Rows, rows: Array, landmarks: Rows, basis: Basis | None, settings: Settings
+) -> Operator:
+    used = landmarks if basis is None else landmarks[basis.used]
+    similarities = Similarities(kernel, X, used, settings.team).take(rows)
+    operator = similarities.cheapest(settings.cache_bytes, settings.team)
+    return operator if basis is None else Transformed(operator, basis.matrix)
+
+
+def distinct_sample(
+    X: Rows, weights: Array, count: int, shuffler: np.random.RandomState, team: Team
+) -> tuple[Array, Array]:
+    """Up to `count` distinct rows, drawn by weight, and their weights.
+
+    The draw depends on the rows' values and total weights, not on their order.
+    """
+    rows, most = weights.nonzero()[0], max(20 * count, 100_000)
+    if len(rows) > most:  # enough to choose from, without sorting everything
+        rows = np.unique(rows[shuffler.randint(len(rows), size=most)])
+    some, everything = X[rows], np.arange(len(rows))
+    copies = find_copies(some, everything, 0 * everything, np.empty((len(rows), 0)), team)
+    totals = copies.total(weights[rows])
+    chosen = np.argsort(shuffler.exponential(size=len(totals)) / totals)[:count]
+    return rows[copies.firsts[chosen]], totals[chosen]
