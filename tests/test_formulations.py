@@ -169,7 +169,7 @@ def test_the_proof_is_true(seed, rows, columns, C, cache_size, shrinking, contai
     gap = primal - (reward - beta @ K @ beta / 2)
     assert model.duality_gap_ == pytest.approx(gap, rel=1e-3, abs=1e-9 * primal)
     assert model.objective_ == pytest.approx(primal, rel=1e-5)
-    np.testing.assert_allclose(model.margins(container(X)), f, atol=2.5e-4)
+    np.testing.assert_allclose(model.margins(container(X)), f, atol=1e-3)
 
 
 @pytest.mark.parametrize("C", [1, 1000])
@@ -180,7 +180,7 @@ def test_a_problem_that_needs_many_blocks_and_shrinks(C):
     violation = classifier_violation(model, K, y, np.full(len(y), float(C)))
     assert model.kkt_violation_ == pytest.approx(violation, abs=1e-7)
     expected = K[:, model.support_] @ model.dual_coef_[0] + model.intercept_
-    np.testing.assert_allclose(model.decision_function(X), expected, atol=2.5e-4)
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-3)
 
 
 def test_several_targets_equal_one_fit_for_each():

@@ -119,7 +119,9 @@ def test_a_cache_of_any_size_changes_nothing(budget, stored):
     for _ in range(4):
         entries = Ragged.join([rng.choice(active.segment(s)[:40], 11) for s in (0, 1)])
         weights = rng.normal(size=(22, 1))
-        blocks, corners = cached.blocks(entries)
+        square = cached.block(entries)
+        square.fetch(Ragged(np.arange(22), entries.bounds))
+        blocks, corners = square.values, square.starts[::11]
         products = cached.product(entries, weights)
         for s in (0, 1):
             own, stride = rows[entries.segment(s)], padded(11, np.float64)

@@ -23,7 +23,7 @@ SPARSE_BELOW = 0.36  # the share of non-zeros at which the two tiles are equally
 FEWEST_SPARSE_COLUMNS = 16
 # Distances as |x|² + |z|² - 2x·z lose digits in proportion to these squared norms.
 LARGEST_NORM_IN_FLOAT32, LARGEST_NORM_IN_FLOAT64 = 1e3, 1e8
-FEWEST_COLUMNS_FOR_PRODUCTS = 32  # below this, true differences cost no more
+FEWEST_COLUMNS_FOR_PRODUCTS = 5  # below this, true differences cost no more
 MOST_VALUES_DENSIFIED = 2**28
 ROWS_PER_TICKET = 64
 

@@ -5,14 +5,11 @@ import numpy as np
 from widemargin.runtime.arrays import Array
 
 PROBES = 48
-# The largest of the probes' errors is two to three standard deviations. The rest of this factor
-# is for the tail, and for rows with more support vectors near them than any probe has.
-SAFETY = 6.0
 
 
 def error_rate(rough: Array, exact: Array, scales: Array) -> float:
-    """From some rows worked out both ways, a bound on any row's error over its own scale."""
-    return float(SAFETY * (np.abs(rough - exact) / scales).max(initial=0))
+    """From some rows worked out both ways, the largest error over the row's own scale."""
+    return float((np.abs(rough - exact) / scales).max(initial=0))
 
 
 def evenly_spaced(count: int) -> Array:

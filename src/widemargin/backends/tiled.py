@@ -64,7 +64,8 @@ class PackedRows:
         width, starts = len(self.layout.centre), self.embedding.packed.starts
         if not self.layout.is_sparse:
             return width
-        longest = int(np.diff(starts[:: len(self.layout.bases)]).max())
+        edges = starts[:: len(self.layout.bases)]
+        longest = int((edges[1:] - edges[:-1]).max())
         return 1 + min(width, longest * tiles.panel_width(np.float32))
 
     @cached_property

@@ -29,7 +29,8 @@ from widemargin.runtime.simd import (
 
 PANEL = 8  # registers across a panel: enough independent sums to hide the latency of FMA
 STRIP = 2  # registers across a strip, the part of a panel that six dense sources meet at once
-TILE_ROWS = 24
+TILE_ROWS = 48
+BAND_BYTES, FEWEST_IN_A_BAND = 28_000, 10
 LOG2_E = 1 / math.log(2)
 
 # The instructions of a program. A row of `code` is (instruction, measure or degree), and a row
@@ -105,21 +106,34 @@ _dense_absolute_differences = _dense_sums(lambda x, z: absolute(z - x))
 @helper
 def _sparse_sums(
     instruction: int, sources: Packed, measure: int, rows: Array, count: int,
-    panel: Array, slots: Array, tile: Array, top: int,
+    panel: Array, slots: Array, first: int, last: int, tile: Array, top: int,
 ) -> None:  # fmt: skip
+    """Long rows go a band of columns at a time, so that its part of the panel stays in L1."""
     values, columns, starts, offsets = sources
-    across = PANEL * REGISTER_BYTES // values.itemsize
+    across, parts = PANEL * REGISTER_BYTES // values.itemsize, offsets.shape[1]
+    length = 0
     for r in range(count):
-        part = at(rows, r) * offsets.shape[1] + measure
-        total = repeat(values, 0.0, PANEL)
-        if instruction == PRODUCTS:
-            for k in range(at(starts, part), at(starts, part + 1)):
-                total = total + at(values, k) * load(panel, at(slots, at(columns, k)), PANEL)
-        else:  # |x - z| - |x| - |z|, which is zero where x is; the offsets add the two norms
-            for k in range(at(starts, part), at(starts, part + 1)):
-                x, z = at(values, k), load(panel, at(slots, at(columns, k)), PANEL)
-                total = total + (absolute(z - x) - absolute(z) - abs(x))
-        store(tile, top + r * across, total)
+        part = at(rows, r) * parts + measure
+        rows[TILE_ROWS + r] = at(starts, part)  # where the row has got to
+        length += at(starts, part + 1) - at(starts, part)
+    bands = (last - first) * PANEL * REGISTER_BYTES // BAND_BYTES
+    bands = bands if length >= FEWEST_IN_A_BAND * count * bands > 0 else 1
+    for band in range(bands):
+        edge = first + (last - first) * (band + 1) // bands
+        for r in range(count):
+            k, end = at(rows, TILE_ROWS + r), at(starts, at(rows, r) * parts + measure + 1)
+            total = load(tile, top + r * across, PANEL) if band else repeat(values, 0.0, PANEL)
+            if instruction == PRODUCTS:
+                while k < end and at(columns, k) < edge:
+                    total = total + at(values, k) * load(panel, at(slots, at(columns, k)), PANEL)
+                    k += 1
+            else:  # |x - z| - |x| - |z|, which is zero where x is; the offsets add the two norms
+                while k < end and at(columns, k) < edge:
+                    x, z = at(values, k), load(panel, at(slots, at(columns, k)), PANEL)
+                    total = total + (absolute(z - x) - absolute(z) - abs(x))
+                    k += 1
+            store(tile, top + r * across, total)
+            rows[TILE_ROWS + r] = k
 
 
 @helper
@@ -209,7 +223,7 @@ def _run_program(
             top += size
             job = (values, rows, count, panel, lanes, width, edges[number], edges[number + 1])
             if len(sources.starts):
-                _sparse_sums(instruction, sources, number, rows, count, panel, slots, tile, top)
+                _sparse_sums(instruction, sources, number, rows, count, panel, slots, *job[-2:], tile, top)
             elif instruction == PRODUCTS:
                 _dense_products(*job, tile, top)
             else:
@@ -247,7 +261,7 @@ def sweep(
     for k in range(0, measures * (TILE_ROWS + 1) * across, across):
         store(space, k, repeat(space, 0.0, PANEL))  # idle lanes must not hold slow subnormals
     slots = np.zeros(width if is_sparse else 0, np.int32)
-    rows, sums = np.empty(TILE_ROWS, np.int64), np.empty(outputs * across, np.float64)
+    rows, sums = np.empty(2 * TILE_ROWS, np.int64), np.empty(outputs * across, np.float64)
     segment = tickets_before = 0
     for _ in range(quota):
         ticket = take_ticket(counter)
@@ -261,6 +275,8 @@ def sweep(
         place = (ticket - tickets_before) * across
         first = target_bounds[segment] + place
         lanes = min(across, target_bounds[segment + 1] - first)
+        if source_bounds[segment] == source_bounds[segment + 1] and outputs == 0:
+            continue
         own = targets[first:]
         if is_sparse:
             _pack_sparse(target_rows, own, lanes, panel, slots)

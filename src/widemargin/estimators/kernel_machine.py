@@ -104,7 +104,7 @@ class KernelMachine(Machine):
         self._model = Affine(machines.normals, machines.intercepts) if machines.normals.size else Expansion(
             self.kernel_, vectors, coefficients, machines.intercepts,
             class_sizes=self.n_support_ if is_pairwise else None,
-            tolerance=min(self.tol, 1e-3) * self._score_unit(training) / 4,
+            tolerance=min(self.tol, 1e-3) * self._rounding_share(training),
         )  # fmt: skip
         if self.fit_status_:
             self._warn_unless_converged(machines.status, self._shortfall())
@@ -112,7 +112,8 @@ class KernelMachine(Machine):
     def _shortfall(self) -> str:
         return f"a KKT violation of {self.kkt_violation_:.2g}"
 
-    def _score_unit(self, training: TrainingSet) -> float:
+    def _rounding_share(self, training: TrainingSet) -> float:
+        """The share of `tol` by which float32 may move a prediction's score."""
         return 1.0
 
     @property

@@ -40,8 +40,8 @@ class OneClassSVM(OutlierMixin, BoundaryMachine):  # type: ignore[misc]
             self.margin_width_ = self._width(machines.reach)
         return self
 
-    def _score_unit(self, training: TrainingSet) -> float:
-        return min(1.0, float(self.nu * training.weights.sum()))
+    def _rounding_share(self, training: TrainingSet) -> float:
+        return min(1.0, float(self.nu * training.weights.sum())) / 4  # the intercept's allowance
 
     def decision_function(self, X: Any) -> Array:
         """Positive for an inlier, and negative for an outlier."""

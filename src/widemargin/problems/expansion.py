@@ -20,6 +20,7 @@ from widemargin.runtime.compiler import compiled
 from widemargin.runtime.threads import Team
 
 CHUNK_VALUES = 2**18  # in a chunk's rows and in its scores: small enough to stay in cache
+SAFETY = 3.0  # on seven data sets, no row's error was over 2.4 times the probes' worst
 SMALL_JOB_CYCLES = 1e6  # below this, float32 saves too little to bother
 
 
@@ -92,9 +93,9 @@ class Expansion:
             return 0.0
         probes = rounding.evenly_spaced(len(matrix.diagonal))
         rough, exact = (self._apply(m, probes, Team()) for m in (matrix.fast, matrix))
-        rate = rounding.error_rate(rough, exact, matrix.sensitivity[probes, None])
+        rate = SAFETY * rounding.error_rate(rough, exact, matrix.sensitivity[probes, None])
         limit = self.tolerance / max(rate, np.finfo(float).tiny ** 0.5)
-        return limit if limit > np.median(matrix.sensitivity) else 0.0
+        return limit if limit > matrix.sensitivity.min() else 0.0
 
     def _chunk_scores(self, X: Rows, may_round: bool, team: Team) -> Array:
         if self.kernel is None:
@@ -103,13 +104,13 @@ class Expansion:
             sums = [X[:, self.vectors[part]] @ self.coefficients[part] for part in parts]
             return self._machine_scores(np.concatenate(sums))
         matrix, rows = self._sources[0].against(X, team), np.arange(X.shape[0])
-        if not may_round:
-            scores = self._apply(matrix, rows, team)
+        is_safe = may_round and matrix.sensitivity <= self._largest_safe_sensitivity
+        if np.all(is_safe) or not np.any(is_safe):
+            scores = self._apply(matrix.fast if np.all(is_safe) else matrix, rows, team)
         else:
-            scores = self._apply(matrix.fast, rows, team)
-            doubtful = np.flatnonzero(matrix.sensitivity > self._largest_safe_sensitivity)
-            if len(doubtful) and matrix.fast is not matrix:
-                scores[doubtful] = self._apply(matrix, doubtful, team)
+            scores = np.empty((len(rows), len(self.intercepts)))
+            scores[is_safe] = self._apply(matrix.fast, rows[is_safe], team)
+            scores[~is_safe] = self._apply(matrix, rows[~is_safe], team)
         if not np.isfinite(scores.sum()):
             raise ValueError(OVERFLOW)
         return scores

@@ -17,7 +17,7 @@ from widemargin.problems.formulations import INSEPARABLE, Formulation, Machines,
 from widemargin.problems.training import Trainer
 from widemargin.runtime.arrays import Array, Ragged, Rows
 from widemargin.runtime.threads import Team, single_threaded_blas
-from widemargin.solvers.decomposition import certify
+from widemargin.solvers.certificate import certify
 from widemargin.solvers.dual import Settings, Status
 from widemargin.solvers.linear.newton import newton
 from widemargin.solvers.linear.problem import Problem

@@ -16,7 +16,7 @@ from widemargin.solvers.dual import Settings
 T = eval(os.environ.get("T", "{}"))
 # Small problems are solved in step to spread Python's cost, but a batch's cache must stay warm.
 BATCH_ENTRIES = T.get("be", 20_000)
-BATCH_PAIRS = T.get("bp", 30_000_000)
+BATCH_PAIRS = T.get("bp", 16_000_000)
 
 
 class Trainer:
@@ -90,6 +90,8 @@ class Trainer:
 
 
 def _batches(sizes: Array) -> list[slice]:
+    if len(sizes) == 1:
+        return [slice(0, 1)]
     load = np.maximum(sizes / BATCH_ENTRIES, sizes.astype(float) ** 2 / BATCH_PAIRS).clip(max=1)
     count = int(np.ceil(load.sum()))
     count = min(len(sizes), count + count % 2 if count > 1 else 1)

@@ -28,5 +28,6 @@ def reducing(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A function that only compiled code calls. It is cached with its callers."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    # It may not allocate. In return it does not count references to arrays, which is slow.
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return cast(Function, njit(error_model="numpy", **options)(function))

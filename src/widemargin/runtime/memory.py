@@ -11,7 +11,7 @@ from widemargin.runtime.arrays import Array
 
 MEGABYTE = 2**20
 _CACHE_LINE = 64
-_LARGEST_KEPT = 64 * MEGABYTE
+_LARGEST_KEPT = 128 * MEGABYTE
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 

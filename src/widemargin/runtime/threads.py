@@ -67,6 +67,9 @@ class Team:
         It takes at most `quota` tickets from the counter, and says whether any may be left.
         """
         counter = np.zeros(1, np.int64)
+        if cycles < WORTH_A_THREAD:
+            work(counter, tickets)
+            return self.check()
         quota = 1 + int(tickets * BETWEEN_INTERRUPTS / max(cycles, BETWEEN_INTERRUPTS))
 
         def run() -> None:

@@ -53,6 +53,7 @@ class Settings:
     cache_bytes: int
     max_steps: int | None = None
     shrinking: bool = True
+    needs_proof: bool = True  # if not, float32's own view of the violation will do
     team: Team = field(default_factory=Team)
     progress: Progress = field(default_factory=Progress)
 

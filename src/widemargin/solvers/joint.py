@@ -67,7 +67,7 @@ def solve_joint(
             continue
         settings.progress.gap(worst, settings.tol)
         keep = clearances < T.get("js", 1.0) * worst
-        if settings.shrinking and keep.mean() < SHRINK_BELOW and work.worth_shrinking(keep.mean()):
+        if settings.shrinking and keep.mean() < SHRINK_BELOW and work.active_matrix.worth_restarting(keep.mean()):
             work.shrink(keep)
             continue
         # Rows of the last block that are still on the margin are likely to move again.
@@ -76,7 +76,9 @@ def solve_joint(
         )
         block = active[np.argsort(-priority)[: min(BLOCK_ROWS, np.count_nonzero(priority))]]
         entries, before = Ragged.single(block), beta[block]
-        values, _ = work.blocks(entries)
+        square = work.active_matrix.block(entries)
+        square.fetch(Ragged.single(np.arange(len(block))))
+        values = square.values
         pulls = np.ascontiguousarray((own[block] - work.values[block]).T)
         goal = max(BLOCK_REDUCTION * worst, 0.9 * AIM * settings.tol)
         stride = padded(len(block), values.dtype)

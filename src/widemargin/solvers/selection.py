@@ -58,81 +58,64 @@ def mark_contenders(
 @compiled
 def choose_blocks(
     box: Any, sides: int, values: Array, entries: Array, bounds: Array,
-    highest: Array, lowest: Array, sizes: Array, most_kept: Array,
-    last: Array, last_bounds: Array, taken: Array,
-    block: Array, block_bounds: Array, pulls: Array,
+    highest: Array, lowest: Array, sizes: Array, most_kept: int, ages: Array, chosen: Array,
 ) -> None:  # fmt: skip
-    """Each problem's next block: the worst violators, then free variables of the last block.
+    """Mark each problem's next block: the youngest free entries, and the worst violators.
 
-    Violators queue by group and direction, and each queue gets an equal part of the room. A
-    histogram of their pulls finds the worst without sorting. `taken` is all False on both ends.
+    `ages` counts the rounds that an entry has spent in the block. Violators are ranked in queues
+    by group and direction, and each queue gets an equal part of the room. Histograms find the cuts
+    without sorting.
     """
     beta, target, lower, upper, group_of = box
-    groups, count, longest = highest.shape[1], 0, 0
+    queues = 2 * highest.shape[1] + 1  # the last is for the free entries
+    codes, counts = np.empty(len(entries), np.int32), np.empty((queues + 1) * BINS, np.int64)
+    cuts, rooms, credits = np.empty((3, queues + 1), np.int64)
     for problem in range(len(sizes)):
-        longest = max(longest, (bounds[problem + 1] - bounds[problem]) * sides)
-    queue, ranks = np.empty(longest + 1, np.int64), np.empty(longest + 1, np.int64)
-    kept, histogram = np.empty(len(last) + 1, np.int64), np.empty(BINS, np.int64)
-    for problem in range(len(sizes)):
-        first = block_bounds[problem] = count
-        if sizes[problem] == 0:
+        first, end = bounds[problem], bounds[problem + 1]
+        if sizes[problem] == 0 or sizes[problem] >= end - first:
+            for k in range(first, end):
+                chosen[k] = sizes[problem] > 0
             continue
-        keeping = 0
-        for k in range(last_bounds[problem], last_bounds[problem + 1]):
-            v = last[k]
-            if lower[v] < beta[v] < upper[v] and keeping < most_kept[problem]:
-                kept[keeping], taken[v] = v, True
-                keeping += 1
-        for number in range(2 * groups):
-            group, sign = number // 2, 1 - 2 * (number % 2)
-            high, low = highest[problem, group], lowest[problem, group]
-            if not high > low:
-                continue
-            worst, limit = (high, upper) if sign > 0 else (low, lower)
-            per_bin = sign * (BINS - 1) / (high - low)
-            waiting = 0
-            for k in range(bounds[problem], bounds[problem + 1]):
-                entry = at(entries, k)
-                for v in range(entry * sides, (entry + 1) * sides):
-                    rank = min((worst - (at(target, v) - at(values, entry))) * per_bin, BINS)
-                    queue[np.uint64(waiting)], ranks[np.uint64(waiting)] = v, int(rank)
-                    is_open = (at(beta, v) != at(limit, v)) & (at(group_of, v) == group)
-                    waiting += is_open & (rank < BINS - 1) & (not at(taken, v))
-            for rank in range(BINS):
-                histogram[rank] = 0
-            for k in range(waiting):
-                histogram[at(ranks, k)] += 1
-            room = (sizes[problem] - keeping - (count - first)) // (2 * groups - number)
-            cut = 0
-            while cut < BINS - 1 and histogram[cut] <= room:
-                room, cut = room - histogram[cut], cut + 1
-            count = _admit(queue, ranks, waiting, cut, room, histogram[cut], taken, block, count)
-        for k in range(keeping):
-            block[count + k] = kept[k]
-        count += keeping
-        for k in range(first, count):
-            v = block[k]
-            high, low = highest[problem, group_of[v]], lowest[problem, group_of[v]]
-            middle = (high + low) / 2 if high - low > -np.inf else 0.0
-            pulls[k], taken[v] = target[v] - values[v // sides] - middle, False
-    block_bounds[len(sizes)] = count
-
-
-@compiled
-def _admit(
-    queue: Array, ranks: Array, waiting: int, cut: int, room: int, tied: int,
-    taken: Array, block: Array, count: int,
-) -> int:  # fmt: skip
-    """Take all that rank before the cut, and an even spread of `room` from those tied on it."""
-    credit = 0
-    for k in range(waiting):
-        if at(ranks, k) <= cut:
-            credit += room if ranks[k] == cut else tied
-            if credit >= tied:
-                credit -= tied
-                block[count], taken[queue[k]] = queue[k], True
-                count += 1
-    return count
+        for code in range(len(counts)):
+            counts[code] = 0
+        for k in range(first, end):
+            entry, code, strongest, is_free = at(entries, k), queues * BINS, 0.0, False
+            for v in range(entry * sides, (entry + 1) * sides):
+                group = problem * highest.shape[1] + at(group_of, v)
+                high, low = at(highest, group), at(lowest, group)
+                height = (at(target, v) - at(values, entry) - low) / (high - low)
+                can_rise, can_fall = at(beta, v) < at(upper, v), at(beta, v) > at(lower, v)
+                rise, fall = height if can_rise else 0.0, 1 - height if can_fall else 0.0
+                strength, is_free = max(rise, fall), is_free | (can_rise & can_fall)
+                is_best = (high > low) & (strength > strongest)
+                rank = int((1 - strength if is_best else 0.0) * (BINS - 1))
+                code = (2 * at(group_of, v) + (fall > rise)) * BINS + rank if is_best else code
+                strongest = strength if is_best else strongest
+            age = at(ages, entry)
+            if is_free & (age > 0) & (strongest < 0.99):
+                code = (queues - 1) * BINS + min(age, BINS - 1)
+            codes[np.uint64(k)] = code
+            counts[np.uint64(code)] += 1
+        left = sizes[problem]
+        for queue in range(queues - 1, -1, -1):
+            room = most_kept if queue == queues - 1 else left // (queue + 1)
+            left, cut = left - room, 0
+            while cut < BINS and counts[queue * BINS + cut] <= room:
+                room, cut = room - counts[queue * BINS + cut], cut + 1
+            left += room if cut == BINS else 0
+            cuts[queue], rooms[queue], credits[queue] = queue * BINS + cut, room, 0
+        cuts[queues] = -1
+        for k in range(first, end):
+            code, entry = at(codes, k), at(entries, k)
+            queue = code // BINS
+            is_chosen = code < at(cuts, queue)
+            if code == at(cuts, queue):  # an even spread of those that tie on the cut
+                credits[queue] += rooms[queue]
+                is_chosen = credits[queue] >= counts[code]
+                credits[queue] -= counts[code] if is_chosen else 0
+            chosen[np.uint64(k)] = is_chosen
+            age = at(ages, entry) if queue == queues - 1 else 0
+            ages[np.uint64(entry)] = age + 1 if is_chosen else 0
 
 
 @compiled
@@ -155,36 +138,3 @@ def make_feasible(box: Any, sides: int, bounds: Array, sums: Array) -> None:
                     if group_of[v] == group and rank <= attempt:
                         moved = min(max(beta[v] + missing, lower[v]), upper[v])
                         missing, beta[v] = missing - (moved - beta[v]), moved
-
-
-@compiled
-def summarise(
-    box: Any, sides: int, values: Array, bounds: Array, highest: Array, lowest: Array,
-    levels: Array, gaps: Array, squared_norms: Array, objectives: Array,
-) -> None:  # fmt: skip
-    """Each group's level, and each problem's duality gap at those levels, βᵀKβ and objective.
-
-    The level is the mean pull of the free variables or, with none, the middle of its range.
-    """
-    beta, target, lower, upper, group_of = box
-    for problem in range(len(bounds) - 1):
-        first, end = bounds[problem] * sides, bounds[problem + 1] * sides
-        for group in range(levels.shape[1]):
-            total, free = 0.0, 0
-            for v in range(first, end):
-                if group_of[v] == group and lower[v] < beta[v] < upper[v]:
-                    total, free = total + target[v] - values[v >> (sides - 1)], free + 1
-            high, low = highest[problem, group], lowest[problem, group]
-            high = high if high > -np.inf else low if low < np.inf else 0.0
-            levels[problem, group] = (
-                total / free if free else (high + low) / 2 if low < np.inf else high
-            )
-        gap = squared_norm = linear = 0.0
-        for v in range(first, end):
-            value = values[v >> (sides - 1)]
-            excess = target[v] - value - levels[problem, group_of[v]]
-            if excess != 0:
-                gap += excess * ((upper[v] if excess > 0 else lower[v]) - beta[v])
-            squared_norm, linear = squared_norm + beta[v] * value, linear + beta[v] * target[v]
-        gaps[problem], squared_norms[problem] = gap, squared_norm
-        objectives[problem] = squared_norm / 2 - linear

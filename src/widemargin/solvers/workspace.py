@@ -6,7 +6,9 @@ import numpy as np
 
 from widemargin.backends.cache import ActiveMatrix
 from widemargin.backends.matrix import OVERFLOW, KernelMatrix
+from widemargin.backends.tiles import padded
 from widemargin.runtime.arrays import Array, Ragged
+from widemargin.runtime.memory import scratch
 from widemargin.solvers.dual import Settings
 
 
@@ -52,21 +54,18 @@ class Workspace:
         beta = self.beta[entries]
         return beta[:, :1] + beta[:, 1:] if self._adds_sides and beta.shape[1] == 2 else beta
 
-    def blocks(self, entries: Ragged) -> tuple[Array, Array]:
-        return self._active_matrix.blocks(entries)
-
     def advance(self, entries: Ragged, changes: Array) -> None:
         """The coefficients of these entries have changed by this much."""
         entries, changes = _non_zero(entries, changes)
         if not len(changes):
             return
-        product = self._active_matrix.product(entries, changes)
+        product = self.active_matrix.product(entries, changes)
         if not np.isfinite(product.sum()):
             raise ValueError(OVERFLOW)
         self.values[slice(None) if self.all_active else self.active.items] += product
 
-    def worth_shrinking(self, share_kept: float) -> bool:
-        return self._active_matrix.worth_restarting(share_kept)
+    def advance_exactly(self, entries: Ragged, changes: Array) -> None:
+        self.values[self.active.items] += self._product(self.matrix.exact, entries, changes, self.active)
 
     def shrink(self, keep: Array) -> None:
         """Stop updating the active entries outside this mask."""
@@ -85,6 +84,17 @@ class Workspace:
         self._resting.clear()
         self._activate(self.entries)
 
+    def wake_cycles(self) -> float:
+        """At most about what `wake` would cost now."""
+        return float(self.entries.sizes @ self.active.sizes) * self.matrix.cost
+
+    def exact_square(self, entries: Array) -> Array:
+        """The float64 matrix among some entries."""
+        rows, stride = Ragged.single(self.rows.items[entries]), padded(len(entries), np.float64)
+        out = scratch("square", len(entries) * stride, np.float64)
+        self.matrix.exact.fill(rows, rows, out, np.arange(len(entries)) * stride, self.settings.team)
+        return out.reshape(-1, stride)[:, : len(entries)].copy()
+
     def exact_values(self, entries: Ragged) -> Array:
         coefficients = self.coefficients(self.entries.items)
         return self._product(self.matrix.exact, self.entries, coefficients, entries)
@@ -98,7 +108,7 @@ class Workspace:
 
     def _activate(self, entries: Ragged) -> None:
         self.active = entries
-        self._active_matrix = ActiveMatrix(
+        self.active_matrix = ActiveMatrix(
             self.matrix, self.rows.items, entries, self.settings.cache_bytes, self.settings.team
         )
 

@@ -1,0 +1,134 @@
+"""Newton's method on the free variables, for problems too ill-conditioned for SMO.
+
+With the other variables held, the optimum solves one linear system. Where the way there meets a
+bound, that variable is held too and the way is bent, by a rank-one change of the system. So each
+step lowers the objective, and SMO afterwards frees any variable that was held wrongly.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from widemargin.runtime.arrays import Array, Ragged
+from widemargin.runtime.threads import single_threaded_blas
+from widemargin.solvers.selection import make_feasible
+from widemargin.solvers.workspace import Workspace
+from widemargin.runtime.compiler import reducing
+
+MOST_FREE = 3000
+FEWEST_HELD, HELD_SHARE = 30, 0.25  # how many may meet their bounds in one descent
+LEAST_CYCLES = 1.5e6  # of a descent, with the Python around it
+# Directions flatter than this share of `tol`, over the width of the box, cannot matter.
+FLAT = 0.03
+
+
+def descend_faces(work: Workspace, box: Any, allowances: Array, tolerances: Array) -> Array:
+    """Descend in each problem where that costs no more cycles than its allowance. Returns which."""
+    if allowances.max() <= LEAST_CYCLES:
+        return allowances > LEAST_CYCLES
+    beta, target, lower, upper, group = box
+    sides, active = work.beta.shape[1], work.active
+    variables = (active.items[:, None] * sides + np.arange(sides)).ravel()
+    is_free = (lower[variables] < beta[variables]) & (beta[variables] < upper[variables])
+    free = Ragged(variables, active.bounds * sides).where(is_free)
+    sizes = free.sizes.astype(float)
+    is_due = allowances > LEAST_CYCLES + 90 * sizes**2 + sizes**3 / 8
+    is_due &= (sizes > 2) & (sizes <= MOST_FREE)
+    if not is_due.any():
+        return is_due
+    free = free.where(free.spread(is_due))
+    before, entries = beta[free.items], Ragged(free.items // sides, free.bounds)
+    with single_threaded_blas():
+        for problem in is_due.nonzero()[0]:
+            own, rows = free.segment(problem), entries.segment(problem)
+            moved, pulls = beta[own], target[own] - work.values[rows, 0]
+            limits = (lower[own], upper[own], group[own])
+            sums = np.bincount(group[own], moved, 2)[None]
+            ridge = FLAT * tolerances[problem] / np.median(upper[own] - lower[own])
+            _descend(work.exact_square(rows), pulls - pulls.mean(), moved, *limits, ridge)
+            make_feasible((moved, pulls, *limits), 1, np.array([0, len(own)]), sums)  # for rounding
+            beta[own] = moved
+    work.advance_exactly(entries, (beta[free.items] - before)[:, None])
+    return is_due
+
+
+def _descend(
+    matrix: Array, pulls: Array, beta: Array, lower: Array, upper: Array, groups: Array, ridge: float
+) -> None:
+    """Improve `beta` in place. `matrix` is the kernel's, among these variables, and is used up."""
+    size = np.abs(matrix.diagonal()).max() or np.abs(matrix).max()
+    # Steps keep the sum of β, so a constant in the matrix changes nothing. This one makes a
+    # conditionally positive definite matrix positive in all but rare cases.
+    matrix += size if matrix.diagonal().any() else len(beta) * size
+    matrix.flat[:: len(beta) + 1] += max(ridge, 1e-14 * len(beta) * size)
+    factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+    if not failed:
+        most_held = FEWEST_HELD + int(HELD_SHARE * len(beta))
+        _walk(factor.T, pulls, beta, lower, upper, groups, np.empty((most_held, len(beta))))
+
+
+@reducing
+def _walk(
+    factor: Array, pulls: Array, beta: Array, lower: Array, upper: Array, groups: Array, held: Array
+) -> None:
+    """The matrix is `factorᵀ factor`. Each row of `held` takes one constraint out of its inverse."""
+    size = len(beta)
+    way, normal, is_free = pulls, np.empty(size), np.ones(size, np.bool_)
+    _solve(factor, way)
+    count, blocker, group = 0, -1, 0
+    while count < len(held):
+        # The next constraint: the sum of a group, or else the variable that blocked the way.
+        column = held[count]
+        for i in range(size):
+            column[i] = normal[i] = groups[i] == group if group < 2 else i == blocker
+        _solve(factor, column)
+        for r in range(count):
+            overlap = held[r, blocker] if group >= 2 else _dot(held[r], normal)
+            for j in range(size):
+                column[j] -= overlap * held[r, j]
+        length, group = _dot(column, normal), group + 1
+        if length > 0:
+            excess, root = _dot(way, normal) / length, np.sqrt(length)
+            for j in range(size):
+                way[j] -= excess * column[j]
+                column[j] /= root
+            count += 1
+        elif group > 2:
+            break
+        if group < 2:
+            continue
+        share, blocker = 1.0, -1
+        for i in range(size):
+            room = ((upper[i] if way[i] > 0 else lower[i]) - beta[i]) / way[i]
+            if is_free[i] and way[i] != 0 and room < share:
+                share, blocker = room, i
+        for i in range(size):
+            if i == blocker:
+                beta[i], is_free[i] = upper[i] if way[i] > 0 else lower[i], False
+            elif is_free[i]:
+                beta[i] = min(max(beta[i] + share * way[i], lower[i]), upper[i])
+            way[i] *= 1 - share
+        if blocker < 0:
+            break
+
+
+@reducing
+def _solve(factor: Array, right: Array) -> None:
+    """Replace `right` by the solution of `factorᵀ factor x = right`, for an upper triangle."""
+    size = len(right)
+    for i in range(size):
+        value = right[i] = right[i] / factor[i, i]
+        row, rest = factor[i, i + 1 :], right[i + 1 :]
+        for j in range(len(rest) if value else 0):
+            rest[j] -= value * row[j]
+    for i in range(size - 1, -1, -1):
+        right[i] = (right[i] - _dot(factor[i, i + 1 :], right[i + 1 :])) / factor[i, i]
+
+
+@reducing
+def _dot(left: Array, right: Array) -> float:
+    total = 0.0
+    for k in range(len(left)):
+        total += left[k] * right[k]
+    return total
