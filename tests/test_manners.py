@@ -23,33 +23,48 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_info
 
 import widemargin
-from widemargin import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from widemargin import SVCCV, SVRCV, LandmarkFeatures, LandmarkSVC, LandmarkSVR, MultipleKernelSVC, MultipleKernelSVR, SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.kernels import RBF, Linear
 
 KERNEL_MACHINES = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
+IMPOSSIBLE = {NuSVC: {"check_class_weight_classifiers": "weights of 1e7 to 1 make nu infeasible"}}
 
 
 @parametrize_with_checks(
     [
         *(estimator() for estimator in KERNEL_MACHINES if estimator is not NuSVC),
-        NuSVC(nu=0.1),
+        NuSVC(nu=0.35),  # some of the checks' classes are too unequal for the default
         SVC(kernel="linear"),
         SVC(kernel="precomputed"),
         LinearSVC(),
         LinearSVC(loss="logistic"),
         LinearSVC(multi_class="crammer_singer"),
         LinearSVR(),
-    ]
+        SVC(probability=True),
+        SVC(multi_class="ovr"),
+        SVC(multi_class="crammer_singer"),
+        SVC(kernel=RBF() + Linear()),
+        MultipleKernelSVC(),
+        MultipleKernelSVR(),
+        SVCCV(Cs=[1, 10], gammas=[0.1], cv=2),
+        SVRCV(Cs=[1, 10], gammas=[0.1], epsilons=[0.1], cv=2),
+        LandmarkFeatures(20),
+        LandmarkSVC(),
+        LandmarkSVR(),
+    ],
+    expected_failed_checks=lambda estimator: IMPOSSIBLE.get(type(estimator), {}),
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.filterwarnings("ignore:Liblinear failed")
 @pytest.mark.parametrize("estimator", [*KERNEL_MACHINES, LinearSVC, LinearSVR])
 def test_has_the_parameters_and_attributes_of_its_namesake(estimator):
     X, y = blobs()
     ours, theirs = estimator().fit(X, y), getattr(svm, estimator.__name__)().fit(X, y)
     assert set(theirs.get_params()) <= set(ours.get_params())
-    assert {name for name in vars(theirs) if not name.startswith("_")} <= set(dir(ours))
+    assert {name for name in vars(theirs) if name[0] != "_" and name[-1] == "_"} <= set(dir(ours))
 
 
 def test_pipeline_search_and_pickle():

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.estimators.base import Machine, squeezed
-from widemargin.estimators.validation import check_kernel_rows, check_precomputed, check_table
+from widemargin.estimators.validation import check_kernel_rows, check_precomputed, check_symmetric, check_table
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.standard import as_kernel
 from widemargin.problems.affine import Affine
@@ -46,6 +46,8 @@ class KernelMachine(Machine):
     def _training_set(
         self, X: Rows, weights: Array, settings: Settings, **labels: Array
     ) -> TrainingSet:
+        if self._is_precomputed:
+            check_symmetric(X)
         names = getattr(self, "feature_names_in_", None)
         return TrainingSet(X, self._chosen_kernel(), weights, settings.team, names=names, **labels)
 

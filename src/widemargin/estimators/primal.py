@@ -17,6 +17,7 @@ from widemargin.estimators.validation import (
     class_weights,
     encode_labels,
 )
+from widemargin.problems.formulations import CERTAIN_SCORE
 from widemargin.problems.linear import (
     CLASSIFICATION_LOSSES,
     REGRESSION_LOSSES,
@@ -106,13 +107,8 @@ class PrimalClassifier(ClassifierMixin, PrimalMachine):  # type: ignore[misc]
             return Affine(signs @ weights, signs @ intercepts)
         if len(weights) == 1:
             weights, intercepts = np.vstack([-weights, weights]), np.append(-intercepts, intercepts)
-        if len(weights) == len(self.classes_):
-            return Affine(weights, intercepts)
-        # The mean of the others' scores, less one, is always below the best of them.
-        full = Affine(
-            np.tile(weights.mean(axis=0), (len(self.classes_), 1)),
-            np.full(len(self.classes_), intercepts.mean() - 1),
-        )
+        count = len(self.classes_)
+        full = Affine(np.zeros((count, weights.shape[1])), np.full(count, -CERTAIN_SCORE))
         full.weights[self._present], full.intercepts[self._present] = weights, intercepts
         return full
 
@@ -132,9 +128,7 @@ class PrimalClassifier(ClassifierMixin, PrimalMachine):  # type: ignore[misc]
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Array:
         scores = self._scores(X)
-        logs = log_expit(OneAgainstRest(len(self.classes_)).class_scores(scores))
-        logs[:, np.setdiff1d(np.arange(len(self.classes_)), self._present)] = -np.inf
-        return log_softmax(logs, axis=1)  # type: ignore[no-any-return]
+        return OneAgainstRest(len(self.classes_)).log_probabilities(scores)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:

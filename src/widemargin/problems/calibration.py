@@ -16,7 +16,7 @@ FOLDS = T.get("folds", 5)
 FEWEST_ROWS = 5  # of a class, to move the boundary
 # Errors this small in the held-out scores are lost in the sigmoid's own sampling error.
 INNER_TOL = T.get("itol", 0.03)
-FLATTEST, CERTAIN = 1e-6, 40.0  # slopes
+FLATTEST = 1e-6  # slope
 MOST_NEWTON_STEPS = 100
 
 
@@ -80,7 +80,7 @@ def calibrate(scores: Array, tasks: Tasks, copies: Array) -> Array:
     fitted = np.where(fitted[0] > FLATTEST, fitted, flat)
     # With too few rows, keep the boundary, and trust the margin as far as their number allows.
     fewest = np.minimum(rows.total(is_positive), rows.total(~is_positive))
-    unfitted = np.stack([np.where(fewest > 0, np.log1p(fewest), CERTAIN), 0 * fewest])
+    unfitted = np.stack([np.log1p(fewest.clip(min=1)), 0 * fewest])
     return np.where(fewest >= FEWEST_ROWS, fitted, unfitted)
 
 

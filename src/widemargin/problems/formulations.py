@@ -13,6 +13,7 @@ from widemargin.runtime.arrays import Array, Ragged, bounds_of
 from widemargin.solvers.dual import Duals, Solution, Status
 from widemargin.solvers.linear.losses import Loss, Piecewise
 
+CERTAIN_SCORE = 1e6  # of a machine that has seen only one side, so that no real score outdoes it
 INSEPARABLE = (
     "The classes cannot be separated, so there is no hard margin (C=inf), or it is too thin to "
     "find. Use a finite C."
@@ -111,7 +112,9 @@ class Formulation(ABC):
 
     def start(self, duals: Duals, coefficients: Array) -> Array:
         """Variables that stand for an earlier model's coefficients."""
-        return np.clip(coefficients[:, None], duals.lower, duals.upper)
+        # A coefficient that was on its bound may have been moved off it by rounding.
+        beta, nudged = (np.clip(f * coefficients[:, None], duals.lower, duals.upper) for f in (1, 1 + 1e-11))
+        return np.where((nudged == duals.lower) | (nudged == duals.upper), nudged, beta)
 
     def machines(self, duals: Duals, solution: Solution) -> Machines:
         coefficients = solution.beta.sum(axis=1)

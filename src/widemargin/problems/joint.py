@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.kernels.base import Definiteness
 from widemargin.kernels.standard import Linear
 from widemargin.problems.calibration import FOLDS, inner_settings
-from widemargin.problems.formulations import Machines
+from widemargin.problems.formulations import CERTAIN_SCORE, Machines
 from widemargin.problems.multiclass import Scheme
 from widemargin.problems.training_set import TrainingSet
 from widemargin.runtime.arrays import Array, Ragged
@@ -53,8 +53,8 @@ class JointMachine:
         return columns
 
     def _intercepts(self) -> Array:
-        """Zero, except for a class of no weight: the others' scores sum to zero, so it never wins."""
-        return np.isin(self._scheme.positive, self._present) - 1.0
+        """Zero, except for a class of no weight."""
+        return np.where(np.isin(self._scheme.positive, self._present), 0, -CERTAIN_SCORE)
 
     def fit(self, settings: Settings, start: Array | None) -> Machines:
         training = self._training

@@ -79,7 +79,8 @@ def learn_weights(
         if relative <= settings.tol or machines.status.any() or number == MOST_PASSES - 1:
             break
         was_near |= _near_margin(trainer, formulation, tasks, machines, quiet)
-        reduced = _Reduced(training, kernels, matrices, formulation, tasks.where(was_near), quiet)
+        size = np.sqrt(tasks.rows.total(machines.coefficients**2).max())
+        reduced = _Reduced(training, kernels, matrices, formulation, tasks.where(was_near), quiet, size)
         start = machines.coefficients.copy()
         weights, start[was_near] = reduced.minimise(weights, start[was_near], p)
     settings.progress.finish(relative)
@@ -136,16 +137,15 @@ class _Reduced:
 
     def __init__(
         self, training: TrainingSet, kernels: list[Kernel], matrices: list[KernelMatrix],
-        formulation: Formulation, tasks: Tasks, settings: Settings,
+        formulation: Formulation, tasks: Tasks, settings: Settings, size: float,
     ) -> None:  # fmt: skip
+        """`size` is about the length of a machine's coefficients."""
         self._training, self._kernels, self._matrices = training, kernels, matrices
         self._formulation, self._tasks, self._settings = formulation, tasks, settings
         rows, rough = tasks.rows, [matrix.fast for matrix in matrices]
-        dtype = (
-            np.float32
-            if settings.tol >= 1e-4 and all(m.dtype == np.float32 for m in rough)
-            else np.float64
-        )
+        noise = np.finfo(np.float32).eps * size * max(m.sensitivity.mean() for m in matrices)
+        is_rough = noise <= settings.tol and all(m.dtype == np.float32 for m in rough)
+        dtype = np.float32 if is_rough else np.float64
         self._strides = padded(rows.sizes, dtype)
         self._starts = bounds_of(rows.spread(self._strides))
         self._blocks = None

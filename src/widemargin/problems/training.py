@@ -7,7 +7,7 @@ import numpy as np
 
 from widemargin.backends.matrix import KernelMatrix
 from widemargin.backends.stored import GATHER_COST, StoredMatrix
-from widemargin.problems.formulations import Formulation, Machines, Tasks
+from widemargin.problems.formulations import CERTAIN_SCORE, Formulation, Machines, Tasks
 from widemargin.runtime.arrays import Array, Ragged
 from widemargin.runtime.threads import Team
 from widemargin.solvers.decomposition import solve
@@ -48,7 +48,7 @@ class Trainer:
         is_real = np.abs(balance) < tasks.rows.sizes
         if is_real.all():
             return self._fit(formulation, tasks, settings, start)
-        machines = Machines.constant(len(tasks.targets), np.sign(balance), self._width)
+        machines = Machines.constant(len(tasks.targets), CERTAIN_SCORE * np.sign(balance), self._width)
         if is_real.any():
             entries = tasks.rows.spread(is_real)
             start = None if start is None else start[entries]

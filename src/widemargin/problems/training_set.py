@@ -32,7 +32,7 @@ class TrainingSet:
         count = X.shape[0]
         classes = np.zeros(count, np.int64) if classes is None else classes
         targets = np.empty((count, 0)) if targets is None else targets
-        factors = np.ones(1) if class_weights is None else class_weights
+        factors = np.ones(classes.max() + 1) if class_weights is None else class_weights
         self.row_weights = weights * factors[classes]
         used = self.row_weights.nonzero()[0]
         if kernel is None:

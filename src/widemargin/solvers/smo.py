@@ -41,6 +41,7 @@ RISE, FALL, WAITING = 0, 1, 2
 PATIENCE = T.get("pat", 0.2)
 # Stepping past a pair's own optimum speeds up ill-conditioned problems, as it does Gauss-Seidel.
 OVERSTEP = T.get("om", 1.3)
+NEGLIGIBLE = 0.25  # of the goal: a partner that is no further from the riser is passed over
 BINS = 128
 
 
@@ -59,7 +60,7 @@ def solve_blocks(
     steps, limits = np.zeros(len(goals), np.int64), step_limits.copy()
     wanted, wanted_bounds = np.empty(len(block.items), np.int64), np.empty_like(block.bounds)
     job = (box, values, middles, goals, *block, rows.diagonal, space, corners, rows.values)
-    knobs = (rows.batch, float(np.finfo(dtype).eps))
+    knobs = (rows.batch, float(np.finfo(dtype).eps), float(np.finfo(dtype).tiny) * 1e8)
     is_first = True
     while _advance(*job, rows.starts, steps, limits, wanted, wanted_bounds, is_first, *knobs):
         rows.fetch(Ragged(wanted[: wanted_bounds[-1]], wanted_bounds))
@@ -170,7 +171,8 @@ def _ask(
         histogram[rank] = 0
     for k in range(waiting):
         place = at(queue, k)
-        rank = int((top - (sign * at(space, place) + at(space, offers + place))) * per_bin)
+        depth = (top - (sign * at(space, place) + at(space, offers + place))) * per_bin
+        rank = int(min(depth, BINS - 1)) if depth > 0 else 0
         histogram[np.uint64(rank)] += 1
         queue[k] = place * BINS + rank
     cut = 0
@@ -190,7 +192,7 @@ def _advance(
     box: Any, values: Array, middles: Array, goals: Array, entries: Array, bounds: Array,
     diagonal: Array, spaces: Array, corners: Array, matrix: Array, starts: Array,
     steps: Array, step_limits: Array, wanted: Array, wanted_bounds: Array, is_first: bool,
-    batch: int, epsilon: float,
+    batch: int, epsilon: float, tiny: float,
 ) -> bool:  # fmt: skip
     """Step on each block as far as its rows allow. Returns whether any rows are now wanted."""
     beta, target, lower, upper, _ = box
@@ -216,7 +218,6 @@ def _advance(
                 space[k] = (target[entry * sides] - values[entry] - middles[block, 0]) / unit
                 space[DIAGONAL * stride + k] = diagonal[first + k]
             _set_offers(box, sides, entry, middles, block, unit, space, k, stride, starts[first + k] < 0)
-        flattest = epsilon * max(abs(space[DIAGONAL * stride]), epsilon * epsilon)
 
         while True:
             at_hand = whole = 0.0
@@ -239,13 +240,16 @@ def _advance(
                 if not pull > -np.inf:
                     continue
                 own = space[DIAGONAL * stride + i]
-                j, violation = _find_partner(space, stride, offers + stride, matrix, raised, pull, own, flattest)
-                if not violation > goal:
+                flattest = epsilon * abs(own) + tiny
+                j, violation = _find_partner(space, stride, offers + stride, matrix, raised, pull - NEGLIGIBLE, own, flattest)
+                if not (violation + NEGLIGIBLE > goal and space[offers + stride + j] > -np.inf):
                     continue
                 lowered = starts[first + j]
                 curvature = max(own + space[DIAGONAL * stride + j] - 2.0 * matrix[raised + j], flattest)
                 up = _side(box, sides, entries[first + i], group, 1)
                 down = _side(box, sides, entries[first + j], group, -1)
+                if up == down:  # only rounding can pair a variable with itself
+                    continue
                 room_up, room_down = upper[up] - beta[up], beta[down] - lower[down]
                 move = (pull - space[j] + space[offers + stride + j]) * unit / curvature
                 move = min(move * OVERSTEP, min(room_up, room_down))

@@ -30,16 +30,19 @@ INTERCEPT_WEIGHT = T.get(
 SUM, ALONG_MEAN, MULTIPLIER, GAP, GAIN = range(5)
 
 
-def descend(problem: Problem, settings: Settings, beta: Array, passes: float) -> Fit:
-    """Start from `beta`, and give up after visiting about `passes` times as many rows as there are."""
+def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> Fit:
+    """Give up after visiting about `passes` times as many rows as there are."""
     table, loss, team = problem.operator, problem.loss, settings.team
     assert isinstance(table, Table)
-    count, beta = beta.shape[1], beta.copy()
+    count, beta = start.beta.shape[1], start.beta.copy()
     mean, along_mean, norms, stiffness = _centre(problem, table, settings)
     sums = in_lanes(table.transposed_times(beta, team))  # Σβx, of the rows as they are stored
     data = (*table.data[:4], 0.0)
     state = np.zeros((5, count))
     state[SUM], state[ALONG_MEAN] = beta.sum(axis=0), mean @ sums[:-1, :count]
+    if problem.has_free_intercept:
+        state[MULTIPLIER] = table.constant * start.weights[-1] + mean @ start.weights[:-1]
+    state[GAIN] = start.objective - start.gap
     form = loss.form if isinstance(loss, Piecewise) else (0.0, 0.0, 1.0, False)
     shuffler = np.random.default_rng(0)
     active, visits, threshold, strictness = np.arange(table.rows), 0, np.inf, T.get("st", 0.5)

@@ -29,7 +29,7 @@ def solve_positive(matrix: Array, right: Array) -> Array:
 def _ridge(problem: Problem) -> Array:
     """The penalty's curvature, and a trace for a free intercept in case no row holds it."""
     ridge = problem.penalised.copy()
-    ridge[-1] = ridge[-1] or 1e-9 * min(1.0, problem.loss.costs[:, 0].sum())
+    ridge[-1] = ridge[-1] or 1e-6 * min(1.0, problem.loss.costs[:, 0].sum())
     return ridge
 
 
@@ -47,7 +47,8 @@ class Direct:
         direction = np.zeros(gradient.shape)
         for column in busy.nonzero()[0]:
             hessian = self._gram(column, np.ascontiguousarray(curvature[:, column])).copy()
-            hessian.reshape(-1)[:: len(hessian) + 1] += self._ridge
+            hessian.reshape(-1)[:: len(hessian) + 1] += self.problem.penalised[:, 0]
+            hessian[-1, -1] = max(hessian[-1, -1], self._ridge[-1])
             direction[:, column] = solve_positive(hessian, -gradient[:, column])
         return direction
 
@@ -73,6 +74,8 @@ class Direct:
             hessian[c, :, d] = hessian[d, :, c] = -gram
             hessian[c, :, c] += gram
             hessian[d, :, d] += gram
+        if self.problem.has_free_intercept:  # a shift of all the intercepts changes nothing
+            hessian[:, -1, :, -1] += hessian[:, -1, :, -1].max()
         square = hessian.reshape(count * width, -1)
         square.reshape(-1)[:: len(square) + 1] += np.tile(self._ridge, count)
         return solve_positive(square, -gradient.T.ravel()).reshape(count, width).T

@@ -79,9 +79,8 @@ class _Newton:
         self.weights += direction
         self.scores += self.change
         self.steps += 1
-        self.idle_steps += bool(
-            (np.abs(direction) <= 1e-13 * np.abs(self.weights).max(axis=0)).all()
-        )
+        is_idle = (np.abs(direction) <= 1e-13 * np.abs(self.weights).max(axis=0)).all()
+        self.idle_steps = self.idle_steps + 1 if is_idle else 0
 
     def _review(self) -> Fit | None:
         """The fit, if it is finished. The gap from the running sums is cheap, but needs proof."""

@@ -28,7 +28,8 @@ def solve_programme(problem: Problem, settings: Settings) -> Fit:
     targets, charges = loss.targets[:, 0], problem.penalised[:, 0]
     sides = [np.ones(len(targets)), -np.ones(len(targets))] if loss.is_tube else [targets]
     transposed = operator.as_sparse(team).T.tocsr()
-    scales = np.maximum(abs(transposed).max(axis=1).toarray(), 1e-100)
+    scales = abs(transposed).max(axis=1).toarray()
+    scales[scales == 0] = 1
     blocks = [transposed * side for side in sides] + [-sparse.eye_array(operator.width)]
     rewards = np.concatenate([side * targets - loss.epsilon for side in sides] + [0 * charges])
     bounds = loss.costs[:, 0] * loss.form[2]

@@ -62,8 +62,9 @@ def solve_columns(problem: Problem, settings: Settings, start: Array | None) -> 
         and isinstance(operator, Table)
         and not problem.is_hard
     ):
-        beta = np.zeros(loss.targets.shape) if start is None else fit.beta
-        fit = descend(problem, settings, beta, np.clip(5 * passes, FEWEST_PASSES, MOST_PASSES))
+        if start is None:
+            fit = Fit(weights, np.zeros(loss.targets.shape), *np.zeros((2, weights.shape[1])), 0)
+        fit = descend(problem, settings, fit, np.clip(5 * passes, FEWEST_PASSES, MOST_PASSES))
         if fit.status != Status.STALLED:
             return fit
         weights, steps = fit.weights, fit.steps
