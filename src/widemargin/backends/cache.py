@@ -10,6 +10,7 @@ from widemargin.runtime.memory import MEGABYTE, scratch
 from widemargin.runtime.threads import Team
 
 # Cheaper values are recomputed, unless the whole cache is small enough to stay warm.
+T = eval(__import__('os').environ.get('T', '{}'))
 COSTLY_VALUE = 8.0  # cycles
 WARM_BYTES = 128 * MEGABYTE
 CYCLES_OF_A_FETCH = 1e6  # each is a trip through Python, so it should be worth one
@@ -83,7 +84,7 @@ class ActiveMatrix:
     def worth_restarting(self, share_kept: float) -> bool:
         """Whether dropping all but this share of the active entries is worth losing the cache."""
         saved = self._avoidable_cycles * (1 - share_kept)
-        return self._is_full or saved > 2 * self._used * self.matrix.cost
+        return self._is_full or saved > T.get('rs', 2) * self._used * self.matrix.cost
 
     def block(self, entries: Ragged) -> BlockRows:
         if self._holds_all and entries is self._active:

@@ -57,7 +57,7 @@ class Operator(ABC):
 
     def split(self, weights: Array) -> tuple[Array, Array]:
         """From weights on A to a row of weights on the features, and an intercept, per column."""
-        return weights[:-1].T.copy(), self.constant * weights[-1] - self.centre @ weights[:-1]
+        return weights[:-1].T, self.constant * weights[-1] - self.centre @ weights[:-1]
 
     def join(self, coefficients: Array, intercepts: Array) -> Array:
         """The inverse of `split`."""

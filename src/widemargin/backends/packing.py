@@ -172,11 +172,13 @@ def first_choice(formula: Formula, X: Rows, rows: Array | None) -> Layout:
 
 
 def _medians(sample: Rows) -> tuple[Array, Array]:
-    """Each column's median, and the share of its values that differ from it."""
+    """Each column's median, or zero if that is as common; and the share of its other values."""
     count, width = sample.shape
     if not sparse.issparse(sample):
         centre = np.sort(sample, axis=0)[count // 2].astype(np.float64)
-        return centre, (sample != centre).sum(axis=0) / count
+        unlike, filled = (sample != centre).sum(axis=0), (sample != 0).sum(axis=0)
+        centre[filled <= unlike] = 0
+        return centre, np.minimum(unlike, filled) / count
     centre, filled = np.zeros(width), np.bincount(sample.indices, minlength=width) / count
     if (crowded := filled >= 0.5).any():
         centre[crowded], filled[crowded] = _medians(sample[:, crowded].toarray())

@@ -10,20 +10,36 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.arrays import Array
-from widemargin.runtime.compiler import reducing
-from widemargin.runtime.simd import REGISTER_BYTES, at, load, repeat, store
+from widemargin.runtime.compiler import inlined, reducing
+from widemargin.runtime.simd import REGISTER_BYTES, at, load, prefetch, put, repeat, store
 
 LANES = 8  # one cache line of float64
+PREFETCHED_VALUES = 256
 _REGISTERS = LANES * 8 // REGISTER_BYTES
 
 
-@reducing
+@inlined
+def _extent(table: Any, row: int) -> tuple[int, int]:
+    starts, width = table[2], len(table[3])
+    return (at(starts, row), at(starts, row + 1)) if len(starts) else (row * width, (row + 1) * width)
+
+
+@inlined
+def prefetch_row(table: Any, row: int) -> None:
+    """For a pass in random order, which the hardware cannot foresee."""
+    first, end = _extent(table, row)
+    for k in range(first, min(end, first + PREFETCHED_VALUES), 8):
+        prefetch(table[0], k)
+        prefetch(table[1], k if len(table[2]) else 0)
+
+
+@inlined
 def row_times(table: Any, row: int, weights: Array, out: Array, place: int) -> None:
     """Write the row's product with each column of weights, from flat position `place` of out."""
     values, columns, starts, centre, constant = table
     width, count = len(centre), weights.shape[1]
     is_sparse = len(starts) > 0
-    first, end = (starts[row], starts[row + 1]) if is_sparse else (row * width, (row + 1) * width)
+    first, end = _extent(table, row)
     if count == 1:
         total = constant * at(weights, width)
         if is_sparse:
@@ -32,7 +48,7 @@ def row_times(table: Any, row: int, weights: Array, out: Array, place: int) -> N
         else:
             for c in range(width):
                 total += (at(values, first + c) - at(centre, c)) * at(weights, c)
-        out.flat[place] = total
+        put(out, place, total)
         return
     for lane in range(0, count, LANES):
         # Three sums in rotation, so that each addition need not wait for the last.
@@ -45,25 +61,25 @@ def row_times(table: Any, row: int, weights: Array, out: Array, place: int) -> N
         store(out, place + lane, a + b + c)
 
 
-@reducing
+@inlined
 def add_row(table: Any, row: int, factors: Array, place: int, out: Array, squared: bool) -> None:
     """Add the row, times each factor from flat position `place` on, to a column of out."""
     values, columns, starts, centre, constant = table
     width, count = len(centre), out.shape[1]
     is_sparse = len(starts) > 0
-    first, end = (starts[row], starts[row + 1]) if is_sparse else (row * width, (row + 1) * width)
+    first, end = _extent(table, row)
     for lane in range(count):
         out[width, lane] += at(factors, place + lane) * (constant**2 if squared else constant)
     if count == 1:
-        factor, flat = at(factors, place), out.reshape(-1)
+        factor = at(factors, place)
         if is_sparse:
             for k in range(first, end):
-                value = np.float64(at(values, k))
-                flat[np.uint64(at(columns, k))] += factor * (value * value if squared else value)
+                value, c = np.float64(at(values, k)), at(columns, k)
+                put(out, c, at(out, c) + factor * (value * value if squared else value))
         else:
             for c in range(width):
                 value = at(values, first + c) - at(centre, c)
-                flat[c] += factor * (value * value if squared else value)
+                put(out, c, at(out, c) + factor * (value * value if squared else value))
         return
     for lane in range(0, count, LANES):
         several = load(factors, place + lane, _REGISTERS)

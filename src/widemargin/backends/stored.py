@@ -87,7 +87,7 @@ class StoredMatrix(KernelMatrix):
         gather(self.values, sources, targets, out, starts, team)
 
     def product(self, sources: Ragged, targets: Ragged, coefficients: Array, team: Team) -> Array:
-        products = np.zeros((len(targets.items), coefficients.shape[1]))
+        products = np.empty((len(targets.items), coefficients.shape[1]))
         job = (
             read_only(self.values), *sources.look_up(self.starts), *targets.look_up(self.places),
             np.ascontiguousarray(coefficients), products,
@@ -134,15 +134,25 @@ def _gather_products(
     coefficients: Array, products: Array, counter: Array, quota: int,
 ) -> bool:  # fmt: skip
     outputs = coefficients.shape[1]
+    line, sums = np.empty(TARGETS_PER_TICKET), np.empty((outputs, TARGETS_PER_TICKET))
     for _ in range(quota):
         segment, first, end = _find_stretch(take_ticket(counter), target_bounds)
         if segment < 0:
             return False
+        for output in range(outputs):
+            for t in range(end - first):
+                sums[output, t] = 0.0
         for k in range(source_bounds[segment], source_bounds[segment + 1]):
+            row = sources[k]
+            for t in range(end - first):
+                line[t] = at(values, row + at(targets, first + t))
             for output in range(outputs):
-                row, weight = sources[k], coefficients[k, output]
-                for t in range(first, end if weight else first):
-                    products[np.uint64(t), output] += weight * at(values, row + at(targets, t))
+                weight = coefficients[k, output]
+                for t in range(end - first if weight else 0):
+                    sums[output, t] += weight * line[t]
+        for t in range(end - first):
+            for output in range(outputs):
+                products[first + t, output] = sums[output, t]
     return True
 
 

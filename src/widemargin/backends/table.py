@@ -104,7 +104,8 @@ class Table(Operator):
         lanes = in_lanes(factors)
 
         def work(part: slice) -> Array:
-            out = np.zeros((self.width, lanes.shape[1]))
+            out = aligned(self.width * lanes.shape[1], np.float64).reshape(self.width, -1)
+            out[:] = 0
             rows = self.numbers[part]
             row_loops.transposed_times(self.data, rows, lanes[part], weights, squared, out)
             return out
@@ -170,7 +171,7 @@ class Table(Operator):
 def in_lanes(columns: Array) -> Array:
     """A float64 copy with one column, or with whole cache lines of them."""
     count = columns.shape[1]
-    if count == 1 or count % LANES == 0:
+    if count == 1 or (count % LANES == 0 and columns.ctypes.data % (8 * LANES) == 0):
         return np.require(columns, np.float64, "CW")
     width = count + -count % LANES
     out = aligned(len(columns) * width, np.float64).reshape(-1, width)

@@ -29,7 +29,7 @@ def stratified_folds(classes: Array, shuffler: np.random.RandomState | None) -> 
 
 
 def inner_settings(settings: Settings) -> Settings:
-    return replace(settings, tol=max(settings.tol, INNER_TOL))
+    return replace(settings, tol=max(settings.tol, INNER_TOL), needs_proof=False)
 
 
 def held_out_scores(

@@ -102,7 +102,7 @@ class Expansion:
             edges = bounds_of(self._sizes)
             parts = [slice(first, end) for first, end in zip(edges, edges[1:], strict=False)]
             sums = [X[:, self.vectors[part]] @ self.coefficients[part] for part in parts]
-            return self._machine_scores(np.concatenate(sums))
+            return _machine_scores(np.concatenate(sums), len(sums), self.intercepts)
         matrix, rows = self._sources[0].against(X, team), np.arange(X.shape[0])
         is_safe = may_round and matrix.sensitivity <= self._largest_safe_sensitivity
         if np.all(is_safe) or not np.any(is_safe):
@@ -116,18 +116,26 @@ class Expansion:
         return scores
 
     def _apply(self, matrix: KernelMatrix, rows: Array, team: Team) -> Array:
-        _, sources, coefficients = self._sources
-        segments = len(sources.bounds) - 1
-        targets = Ragged(np.concatenate([rows] * segments), np.arange(segments + 1) * len(rows))
-        return self._machine_scores(matrix.product(sources, targets, coefficients, team))
+        return expand(matrix, *self._sources[1:], rows, self.intercepts, team)
 
-    def _machine_scores(self, sums: Array) -> Array:
-        if self.class_sizes is None:
-            return sums + self.intercepts  # type: ignore[no-any-return]
-        by_class = sums.reshape(len(self.class_sizes), -1, sums.shape[1])
-        scores = np.empty((by_class.shape[1], len(self.intercepts)))
-        _add_pairs(by_class, self.intercepts.copy(), scores)
-        return scores
+
+def expand(
+    matrix: KernelMatrix, sources: Ragged, coefficients: Array, rows: Array, intercepts: Array,
+    team: Team,
+) -> Array:  # fmt: skip
+    """Every machine's score on some targets. Several segments of sources mean one against one."""
+    segments = len(sources.bounds) - 1
+    targets = Ragged(np.concatenate([rows] * segments), np.arange(segments + 1) * len(rows))
+    return _machine_scores(matrix.product(sources, targets, coefficients, team), segments, intercepts)
+
+
+def _machine_scores(sums: Array, segments: int, intercepts: Array) -> Array:
+    if segments == 1:
+        return sums + intercepts
+    by_class = sums.reshape(segments, -1, sums.shape[1])
+    scores = np.empty((by_class.shape[1], len(intercepts)))
+    _add_pairs(by_class, intercepts.copy(), scores)
+    return scores
 
 
 @compiled

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widemargin.kernels.base import Kernel
 from widemargin.problems.formulations import Formulation, Machines, Tasks
-from widemargin.problems.multiclass import Scheme
+from widemargin.problems.multiclass import OneAgainstOne, Scheme
 from widemargin.problems.training import Trainer
 from widemargin.problems.training_set import TrainingSet
 from widemargin.runtime.arrays import Array, Ragged
@@ -59,24 +59,24 @@ def cross_validate(
     groups: dict[int, list[int]] = {}
     for number, fold in enumerate(folds):
         groups.setdefault(id(fold.training), []).append(number)
-    tasks = [_tasks(fold, scheme) for fold in folds]
+    tasks = [_FoldTasks.of(fold, scheme) for fold in folds]
     jobs = [(path, members) for path in range(len(paths)) for members in groups.values()]
     # As many jobs run together as there is memory to store their matrices.
     stored_bytes = 4 * len(folds[0].training.firsts) ** 2
     wave = int(np.clip(settings.cache_bytes // (2 * stored_bytes), 1, 3 * settings.team.size))
-    each = replace(settings, cache_bytes=settings.cache_bytes // wave)
+    each = replace(settings, cache_bytes=settings.cache_bytes // wave, needs_proof=False)
     progress = iter(settings.progress.split(len(paths) * len(folds)))
 
     def prepare(job: tuple[int, list[int]], team: Team) -> list[Callable[[Team], None]]:
         path, members = job
         (kernel, formulations), training = paths[path], folds[members[0]].training
         trainer = training.trainer(kernel and kernel.bind(training.features), team)
-        values = sum((tasks[fold].rows.sizes.astype(float) ** 2).sum() for fold in members)
+        values = sum((tasks[fold].tasks.rows.sizes.astype(float) ** 2).sum() for fold in members)
         left = trainer.share(
             values * sum(f.support_share for f in formulations), replace(each, team=team)
         )
         left = replace(left, cache_bytes=left.cache_bytes * wave // settings.team.size)
-        size = max(1, SMALL_BATCH // len(tasks[members[0]].targets))
+        size = max(1, SMALL_BATCH // len(tasks[members[0]].columns))
 
         def follow(some: list[int], team: Team) -> None:
             bars = [next(progress) for _ in some]
@@ -101,47 +101,64 @@ def cross_validate(
         del work  # frees this wave's matrices before the next are made
 
 
-def _tasks(fold: Fold, scheme: Scheme | None) -> Tasks:
-    training = fold.training
-    weights = training.copies.total(fold.weights)
-    if scheme is None:
-        tasks, _ = Tasks.for_columns(training.targets, weights)
-    else:
-        tasks, _ = scheme.tasks(training.classes, weights)
-    return tasks.where(tasks.weights > 0)
+class _FoldTasks(NamedTuple):
+    tasks: Tasks
+    columns: Array
+    class_edges: Array
+
+    @classmethod
+    def of(cls, fold: Fold, scheme: Scheme | None) -> "_FoldTasks":
+        training = fold.training
+        weights = training.copies.total(fold.weights)
+        if scheme is None:
+            tasks, columns = Tasks.for_columns(training.targets, weights)
+        else:
+            tasks, columns = scheme.tasks(training.classes, weights)
+        edges = np.array([0, len(weights)])
+        if isinstance(scheme, OneAgainstOne):
+            edges = training.classes.searchsorted(np.arange(scheme.classes + 1))
+        return cls(tasks.where(tasks.weights > 0), columns[tasks.weights > 0], edges)
 
 
 class _Walker:
     """Some folds on their way along a path."""
 
-    def __init__(self, trainer: Trainer, folds: list[Fold], tasks: list[Tasks]) -> None:
-        self._trainer, self._folds, self._tasks = trainer, folds, Tasks.join(tasks)
-        self._count = len(tasks[0].rows.sizes)
-        scored = [fold.training.owners[np.concatenate(fold.scored)] for fold in folds]
-        self._scored = Ragged.join([rows for rows in scored for _ in range(self._count)])
-        self._last: tuple[Formulation, Machines] | None = None
+    def __init__(self, trainer: Trainer, folds: list[Fold], parts: list[_FoldTasks]) -> None:
+        self._trainer, self._folds, self._parts = trainer, folds, parts
+        self._tasks = Tasks.join([part.tasks for part in parts])
+        self._last: tuple[Any, Machines] | None = None
+        self._results: list[tuple[list[Array], Array]] = []
 
     def fit(self, formulation: Formulation, settings: Settings) -> list[tuple[list[Array], Array]]:
-        start = self._last and self._start(formulation, *self._last)
-        machines = self._trainer.fit(formulation, self._tasks, settings, start)
-        self._last, self.violation = (formulation, machines), machines.violations.max()
-        scores = self._trainer.scores(machines, self._tasks, self._scored, settings)
-        by_fold = np.split(scores, self._scored.bounds[self._count : -1 : self._count])
-        statuses = machines.status.reshape(-1, self._count)
-        return [
-            (
-                np.split(
-                    own.reshape(self._count, -1).T, np.cumsum(list(map(len, fold.scored)))[:-1]
-                ),
-                status,
-            )
-            for fold, own, status in zip(self._folds, by_fold, statuses, strict=True)
-        ]
+        """For each fold, its scores and its machines' statuses."""
+        machines = self._follow(formulation, settings)
+        self.violation = machines.violations.max()
+        if self._last and machines is self._last[1]:
+            return self._results
+        self._last = formulation, machines
+        count, results = len(machines.status) // len(self._folds), []
+        for number, (fold, part) in enumerate(zip(self._folds, self._parts, strict=True)):
+            span = slice(number * count, (number + 1) * count)
+            own, owners = machines.part(span, self._tasks.entries_of(span)), fold.training.owners
+            scores = [self._trainer.all_scores(own, *part, owners[r], settings) for r in fold.scored]
+            results.append((scores, own.status.copy()))
+        self._results = results
+        return results
 
-    def _start(self, formulation: Formulation, before: Formulation, machines: Machines) -> Array:
-        """Coefficients on their bound tend to follow it as C grows; the others tend to stay."""
-        ratio, rows = formulation.C / before.C, self._tasks.rows
-        at_bound = rows.total(machines.usage == 1) / np.maximum(rows.total(machines.usage > 0), 1)
-        return machines.coefficients * rows.spread(
-            np.where((at_bound > T.get("ab", 0.5)) | (ratio < 1), ratio, 1.0)
-        )
+    def _follow(self, formulation: Any, settings: Settings) -> Machines:
+        if self._last is None:
+            return self._trainer.fit(formulation, self._tasks, settings)
+        (before, machines), rows = self._last, self._tasks.rows
+        ratio, at_bound = formulation.C / before.C, rows.total(machines.usage == 1)
+        # A machine with no coefficient on its bound is also the optimum for any larger C.
+        is_stale = (at_bound > 0) | (machines.status > 0) | (ratio < 1)
+        is_stale |= replace(before, C=formulation.C) != formulation
+        if not is_stale.any():
+            return machines
+        # Coefficients on their bound tend to follow it as C grows; the others tend to stay.
+        follows = (at_bound > rows.total(machines.usage > 0) * T.get("ab", 0.5)) | (ratio < 1)
+        start = machines.coefficients * rows.spread(np.where(follows, ratio, 1.0))
+        entries, tasks = rows.spread(is_stale), self._tasks.only(is_stale)
+        machines = replace(machines, usage=machines.usage / ratio)
+        machines.put(is_stale, entries, self._trainer.fit(formulation, tasks, settings, start[entries]))
+        return machines

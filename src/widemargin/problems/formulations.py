@@ -83,6 +83,10 @@ class Machines:
         rest = (norms, np.ones(len(intercepts)), violations, gaps, objectives, *counts)
         return cls(*np.zeros((2, entries)), intercepts, *rest, np.zeros((len(intercepts), width)))
 
+    def part(self, machines: slice, entries: slice) -> "Machines":
+        values = [getattr(self, item.name) for item in fields(self)]
+        return Machines(*(v[entries if k < 2 else machines] for k, v in enumerate(values)))
+
     def put(self, machines: Array | slice, entries: Array | slice, other: "Machines") -> None:
         """Overwrite some of the machines, which have these entries."""
         for number, item in enumerate(fields(self)):

@@ -65,7 +65,7 @@ def fit_linear(
     ):
         raise ValueError(INSEPARABLE)
     coefficients, intercepts = operator.split(np.hstack([fit.weights for fit in fits]))
-    if not np.isfinite(coefficients).all() or (not is_hard and not np.isfinite(objectives).all()):
+    if not np.isfinite(intercepts).all() or (not is_hard and not np.isfinite(objectives).all()):
         raise ValueError("The objective overflows float64. Scale the features, the targets or C.")
     return LinearFit(
         Affine(coefficients, intercepts + offsets),

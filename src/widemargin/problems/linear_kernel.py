@@ -93,6 +93,13 @@ class LinearTrainer(Trainer):
             [t.times(w, settings.team)[:, 0] for t, w in zip(tables, weights, strict=True)]
         )
 
+    def all_scores(
+        self, machines: Machines, tasks: Tasks, columns: Array, class_edges: Array, rows: Array,
+        settings: Settings,
+    ) -> Array:  # fmt: skip
+        weights = self._table.join(machines.normals, machines.intercepts)
+        return self._table.take(rows).times(weights, settings.team)
+
 
 def _by_newton(table: Table, formulation: Formulation, task: Tasks, settings: Settings) -> Machines:
     """The proof uses Newton's own w: with bad scaling, `Σ β x` cancels too badly to rebuild it."""

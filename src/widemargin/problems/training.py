@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.backends.matrix import KernelMatrix
 from widemargin.backends.stored import GATHER_COST, StoredMatrix
+from widemargin.problems.expansion import expand
 from widemargin.problems.formulations import CERTAIN_SCORE, Formulation, Machines, Tasks
 from widemargin.runtime.arrays import Array, Ragged
 from widemargin.runtime.threads import Team
@@ -83,10 +84,29 @@ class Trainer:
         """Each machine's score on its own segment of `rows`."""
         used = machines.coefficients != 0
         job = (tasks.rows.where(used), rows, machines.coefficients[used, None], settings.team)
+        matrix = self._precise_enough(machines, tasks, settings)
+        return matrix.product(*job)[:, 0] + rows.spread(machines.intercepts)
+
+    def all_scores(
+        self, machines: Machines, tasks: Tasks, columns: Array, class_edges: Array, rows: Array,
+        settings: Settings,
+    ) -> Array:  # fmt: skip
+        """Every machine's score on the same rows, with each kernel value used for all of them.
+
+        `columns` places each entry as in an `Expansion`, whose segments start at `class_edges`.
+        """
+        width = len(class_edges) - 2 or len(machines.intercepts)
+        coefficients = np.zeros((class_edges[-1], width))
+        coefficients[tasks.rows.items, columns] = machines.coefficients
+        used = coefficients.any(axis=1)
+        sources = Ragged(np.arange(len(used)), class_edges).where(used)
+        matrix = self._precise_enough(machines, tasks, settings)
+        return expand(matrix, sources, coefficients[used], rows, machines.intercepts, settings.team)
+
+    def _precise_enough(self, machines: Machines, tasks: Tasks, settings: Settings) -> KernelMatrix:
         noise = np.finfo(np.float32).eps * self.matrix.sensitivity.mean()
         noise *= np.sqrt(tasks.rows.total(machines.coefficients**2).max())
-        matrix = self.matrix.fast if noise <= settings.tol else self.matrix.exact
-        return matrix.product(*job)[:, 0] + rows.spread(machines.intercepts)
+        return self.matrix.fast if noise <= settings.tol else self.matrix.exact
 
 
 def _batches(sizes: Array) -> list[slice]:

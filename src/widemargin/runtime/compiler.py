@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from numba import njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_REGROUPING = {"reassoc", "contract", "nsz"}
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -23,11 +24,16 @@ def compiled(function: Function) -> Function:
 
 def reducing(function: Function) -> Function:
     """As `compiled`, and sums may be regrouped so that they vectorise."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+    return _compile(function, fastmath=_REGROUPING)
 
 
-def helper(function: Function) -> Function:
+def inlined(function: Function) -> Function:
+    """A `helper` for the innermost loops of a `reducing` function."""
+    return helper(function, fastmath=_REGROUPING, forceinline=True)
+
+
+def helper(function: Function, **options: Any) -> Function:
     """A function that only compiled code calls. It is cached with its callers."""
     # It may not allocate. In return it does not count references to arrays, which is slow.
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return cast(Function, njit(error_model="numpy", **options)(function))

@@ -142,6 +142,30 @@ def at(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def put(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """The reverse of `at`. Both count positions as if the array were flat."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, *values[:2], values[2].type))
+
+    return types.void(array, types.intp, array.dtype), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the cache. The index need not be valid."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, *values, cgutils.int8_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type] + [cgutils.int32_t] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read, to_keep, as_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [address, to_read, to_keep, as_data])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def lane_numbers(_: Any, like: Any) -> Any:
     """0, 1, 2 and so on, as a vector of the same kind."""
 

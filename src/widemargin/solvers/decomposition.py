@@ -29,7 +29,8 @@ KEPT_SHARE = 0.8  # of a block, at most, is free entries of the last one
 LARGEST_WHOLE = 5000  # a problem with no more active entries is one block
 # A block is solved until its violation falls to this share; a whole problem, as far as float32 can.
 BLOCK_REDUCTION, WHOLE_REDUCTION = 0.2, 1e-4
-STEPS_PER_ENTRY, FEWEST_STEPS = 4, 2000  # in a round, before shrinking and Newton get a turn
+T = eval(__import__('os').environ.get('T', '{}'))
+STEPS_PER_ENTRY, FEWEST_STEPS = T.get('spv', 4), T.get('sp0', 2000)  # in a round, before shrinking and Newton get a turn
 SHRINK_BELOW = 0.8  # shrink when no more than this share of the active entries would stay
 AUDITS_IN_FLOAT32 = 4
 FLOAT32_LEEWAY = 100  # how many times `tol` its worst-case error may be; audits mend that much
@@ -84,7 +85,7 @@ class _Solver:
         self.ages = np.zeros(len(beta), np.int32)
         self.is_stuck = np.zeros(len(steps), np.bool_)
         self.cycles_since_newton, self.smo_cycles = np.zeros(len(steps)), 0.0
-        self.has_looked_up = not settings.needs_proof
+        self.has_looked_up = False
 
     def run(self) -> Solution:
         while True:
@@ -96,7 +97,8 @@ class _Solver:
             elif self._is_time_to_look_up():
                 self.has_looked_up = True
                 self.work.wake()
-                self.audit.correct()
+                if (self.noise > self.tolerance).any():
+                    self.audit.correct()
             elif self._has_outgrown_float32(busy):
                 self._leave_float32()
             else:
@@ -128,7 +130,8 @@ class _Solver:
         if not self.work.all_active:
             self.work.wake()
             return False
-        if not (self.work.matrix.is_rough and self.settings.needs_proof):
+        is_safe = not self.settings.needs_proof and (self.noise <= self.tolerance).all()
+        if is_safe or not self.work.matrix.is_rough:
             return True
         self.audit.correct()
         self._measure()

@@ -53,7 +53,8 @@ class Settings:
     cache_bytes: int
     max_steps: int | None = None
     shrinking: bool = True
-    needs_proof: bool = True  # if not, float32's own view of the violation will do
+    #: If not, float64 checks the violation only where float32's errors could come near `tol`.
+    needs_proof: bool = True
     team: Team = field(default_factory=Team)
     progress: Progress = field(default_factory=Progress)
 

@@ -16,6 +16,7 @@ from widemargin.solvers.selection import make_feasible
 from widemargin.solvers.workspace import Workspace
 from widemargin.runtime.compiler import reducing
 
+T = eval(__import__('os').environ.get('T', '{}'))
 MOST_FREE = 3000
 FEWEST_HELD, HELD_SHARE = 30, 0.25  # how many may meet their bounds in one descent
 LEAST_CYCLES = 1.5e6  # of a descent, with the Python around it
@@ -33,7 +34,7 @@ def descend_faces(work: Workspace, box: Any, allowances: Array, tolerances: Arra
     is_free = (lower[variables] < beta[variables]) & (beta[variables] < upper[variables])
     free = Ragged(variables, active.bounds * sides).where(is_free)
     sizes = free.sizes.astype(float)
-    is_due = allowances > LEAST_CYCLES + 90 * sizes**2 + sizes**3 / 8
+    is_due = allowances > T.get('nw', 1) * (LEAST_CYCLES + 90 * sizes**2 + sizes**3 / 8)
     is_due &= (sizes > 2) & (sizes <= MOST_FREE)
     if not is_due.any():
         return is_due

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.backends.row_loops import add_row, row_times, squared_norms
+from widemargin.backends.row_loops import add_row, prefetch_row, row_times, squared_norms
 from widemargin.backends.table import Table, in_lanes
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.compiler import reducing
+from widemargin.runtime.simd import prefetch
 from widemargin.runtime.threads import BETWEEN_INTERRUPTS
 from widemargin.solvers.dual import Settings, Status
 from widemargin.solvers.linear.losses import Piecewise, best_response
@@ -26,6 +27,9 @@ T = eval(os.environ.get("T", "{}"))
 INTERCEPT_WEIGHT = T.get(
     "iw", 0.02
 )  # the augmented Lagrangian's, relative to the rows' mean squared norm
+# A problem that outlasts these epochs is ill-conditioned. Then each step goes past the row's own
+# optimum, and rows are dropped once they are inside a bound by a share of the worst violation.
+EASY_EPOCHS, OVERSTEP, CAUTION = 10, T.get("ov", 1.6), T.get("th", 0.2)
 # Rows of `state`, which has a column for each problem.
 SUM, ALONG_MEAN, MULTIPLIER, GAP, GAIN = range(5)
 
@@ -50,6 +54,7 @@ def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> 
     epoch = 0
     while True:
         shuffler.shuffle(active)
+        overstep, caution = (1.0, 1.0) if epoch < EASY_EPOCHS else (OVERSTEP, CAUTION)
         is_whole, visits, epoch = len(active) == table.rows, visits + len(active), epoch + 1
         state[GAP], keep, worst = 0, np.empty(len(active), np.bool_), 0.0
         for start in range(0, len(active), chunk):
@@ -57,9 +62,9 @@ def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> 
             worst = max(worst, _visit(
                 data, table.numbers, active[start : start + chunk], form, loss.is_joint,
                 loss.targets, loss.costs, along_mean, norms, mean @ mean, stiffness,
-                beta, sums, state, threshold, keep[start:],
+                beta, sums, state, threshold, keep[start:], overstep,
             ))  # fmt: skip
-        active, threshold = active[keep], T.get("th", 1.0) * worst
+        active, threshold = active[keep], caution * worst
         if problem.has_free_intercept:
             state[MULTIPLIER] += stiffness * state[SUM]
         objective = problem.pooled(state[GAIN] + state[GAP])
@@ -109,7 +114,7 @@ def _centre(
 def _visit(
     table: Any, numbers: Array, rows: Array, form: tuple[float, float, float, bool], is_joint: bool,
     targets: Array, costs: Array, along_mean: Array, norms: Array, mean_norm: float,
-    stiffness: float, beta: Array, sums: Array, state: Array, threshold: float, keep: Array,
+    stiffness: float, beta: Array, sums: Array, state: Array, threshold: float, keep: Array, overstep: float,
 ) -> float:  # fmt: skip
     """Visit the rows in order and return the worst violation. Rows well inside a bound are dropped."""
     count, worst = beta.shape[1], 0.0
@@ -117,6 +122,11 @@ def _visit(
     epsilon, bending, bound, is_tube = form
     for k in range(len(rows)):
         row = rows[k]
+        prefetch_row(table, numbers[rows[min(k + 1, len(rows) - 1)]])
+        later = rows[min(k + 4, len(rows) - 1)]
+        for array in (targets, costs, beta):
+            prefetch(array, later * count)
+            prefetch(array, later * count + count - 1)
         row_times(table, numbers[row], sums, pulls, 0)
         curvature = norms[row] + stiffness + 1e-300
         through_sum = mean_norm + stiffness - along_mean[row]
@@ -144,7 +154,8 @@ def _visit(
             for c in range(count):
                 target, cost, old, pull = targets[row, c], costs[row, c], beta[row, c], pulls[c]
                 whole = curvature + bending / cost
-                changes[c], _ = best_response(form, target, cost, pull + curvature * old, 1 / whole)
+                lead = whole * (1 / overstep - 1)
+                changes[c], _ = best_response(form, target, cost, pull + (curvature + lead) * old, 1 / (whole + lead))
                 excess = (abs(pull) if is_tube else target * pull) - epsilon
                 positive = max(excess, 0.0)
                 loss = cost * (positive * positive if bending else positive)

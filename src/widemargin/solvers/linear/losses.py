@@ -23,7 +23,7 @@ class Loss(ABC):
     is_joint = False
 
     def __init__(self, targets: Array, costs: Array) -> None:
-        self.targets, self.costs = np.ascontiguousarray(targets), np.ascontiguousarray(costs)
+        self.targets, self.costs = (np.require(a, np.float64, "CW") for a in (targets, costs))
 
     @abstractmethod
     def value(self, scores: Array) -> Array:

@@ -24,7 +24,7 @@ NARROWEST = 1e-9  # relative to the first rounding; rounding errors grow as it n
 MOST_LINE_STEPS = 40
 MOST_IDLE_STEPS = 20
 CONJUGATE_PRECISION = T.get("cg", 0.1)
-INNER_PRECISION = T.get("in", 0.1)
+INNER_PRECISION = T.get("inn", 0.1)
 THINNEST_MARGIN = 1e-7  # relative to the rows' spread
 
 

@@ -23,12 +23,13 @@ MOST_FACTORISED = 4000  # unknowns
 CHEAP_HESSIAN = T.get("ch", 20)
 FEWEST_PASSES, MOST_PASSES = 30, 1000  # of coordinate descent, before Newton's method takes over
 SAMPLED_SHARE = 8
+LONG_ROW = 64  # values; from here on, reading the rows is the cost, so columns share each pass
 
 
 def solve_linear(problem: Problem, settings: Settings, start: Array | None = None) -> list[Fit]:
     """Solve every column, from the given weights if any. Each fit holds some adjacent columns."""
     count = problem.loss.targets.shape[1]
-    together = 1 if problem.is_l1 or _hessian_passes(problem) <= CHEAP_HESSIAN else LANES
+    together = 1 if problem.is_l1 or problem.operator.row_length < LONG_ROW and _hessian_passes(problem) <= CHEAP_HESSIAN else LANES
     groups = 1 if problem.loss.is_joint else -(-count // together)
     parts = [slice(part[0], part[-1] + 1) for part in np.array_split(np.arange(count), groups)]
     progress = settings.progress.split(groups)
@@ -52,6 +53,8 @@ def solve_columns(problem: Problem, settings: Settings, start: Array | None) -> 
             return proximal_newton(problem, settings, weights)
         return solve_programme(problem, settings)
     passes, steps = _hessian_passes(problem), 0
+    if passes < np.inf and not isinstance(operator, Table):
+        passes = 0  # features that must be made for each pass are too costly to pass over often
     if start is not None:
         fit = problem.certify(start, _response(problem, start, settings), 0, settings.team)
         if fit.relative_gap <= settings.tol:
