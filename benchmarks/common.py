@@ -25,7 +25,17 @@ OPENML = {
     "spambase": ("spambase", 1),
     "usps": ("USPS", 2),
 }
-STANDARDISED = {"cadata", "casp", "covtype_100k", "cpusmall", "letter", "magic", "mfeat", "skin", "spambase"}
+STANDARDISED = {
+    "cadata",
+    "casp",
+    "covtype_100k",
+    "cpusmall",
+    "letter",
+    "magic",
+    "mfeat",
+    "skin",
+    "spambase",
+}
 REGRESSION = {"cadata", "casp", "cpusmall"}
 
 
@@ -79,7 +89,12 @@ def best_time(call, fewest=2, budget=1.0):
 
 def row(*cells):
     """One line of a Markdown table."""
-    print("|", " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells), "|", flush=True)
+    print(
+        "|",
+        " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells),
+        "|",
+        flush=True,
+    )
 
 
 def main(benchmarks, description):

@@ -61,7 +61,9 @@ def linear_losses():
         def fit(tol):
             model = train(data, f"-s {solver} -e {tol} -B 1 -q")
             labels = np.array(model.get_labels()) if job != "tube" else np.array([1])
-            W = np.ctypeslib.as_array(model.w, (X.shape[1] + 1, len(labels) if job == "joint" else 1)).T.copy()
+            W = np.ctypeslib.as_array(
+                model.w, (X.shape[1] + 1, len(labels) if job == "joint" else 1)
+            ).T.copy()
             W = W[labels.argsort()] if job == "joint" else W * (1 if labels[0] == 1 else -1)
             return W[:, :-1], W[:, -1]
 
@@ -73,7 +75,10 @@ def linear_losses():
             "logistic": LogisticRegression(solver="liblinear"),
             "joint": svm.LinearSVC(multi_class="crammer_singer"),
         }[job]
-        return lambda tol: (np.atleast_2d(model.set_params(tol=tol).fit(X, y).coef_), model.intercept_)
+        return lambda tol: (
+            np.atleast_2d(model.set_params(tol=tol).fit(X, y).coef_),
+            model.intercept_,
+        )
 
     options = {"intercept_scaling": 1}  # the peers can only penalise the intercept
     for job, data, model in (
@@ -105,7 +110,10 @@ def kernels():
             (Perceptron(), lambda X: -pairwise.euclidean_distances(X)),
             (
                 2 * RBF(0.1) + Laplacian(0.05) * Linear(),
-                lambda X: 2 * pairwise.rbf_kernel(X, gamma=0.1) + pairwise.laplacian_kernel(X, gamma=0.05) * (X @ X.T),
+                lambda X: (
+                    2 * pairwise.rbf_kernel(X, gamma=0.1)
+                    + pairwise.laplacian_kernel(X, gamma=0.05) * (X @ X.T)
+                ),
             ),
         ):
             theirs, _ = best_time(lambda: svm.SVC(kernel="precomputed").fit(matrix(X), y), 1, 0.3)  # noqa: B023
@@ -120,8 +128,18 @@ def multiclass():
         ours = fit_time(rest, X, y)
         A, peer = fortran(X), vendor().SVC(cache_size=4000, **options)
         theirs, _ = best_time(lambda: [peer.fit(A, fortran(y == c)) for c in range(26)], 1)  # noqa: B023
-        report(f"ovr, {rows:,} of letter; AOCL-DA for each class", ours, theirs, f"{rest.score(X_test, y_test):.4f}")
-        report("Crammer-Singer; our ovr", fit_time(joint, X, y), ours, f"{joint.score(X_test, y_test):.4f}")
+        report(
+            f"ovr, {rows:,} of letter; AOCL-DA for each class",
+            ours,
+            theirs,
+            f"{rest.score(X_test, y_test):.4f}",
+        )
+        report(
+            "Crammer-Singer; our ovr",
+            fit_time(joint, X, y),
+            ours,
+            f"{joint.score(X_test, y_test):.4f}",
+        )
 
 
 def kernel_weights():
@@ -142,18 +160,31 @@ def kernel_weights():
     parts = [RBF(0.03), RBF(0.3), Laplacian(0.1), 0.1 * Linear()]
     plain = fit_time(wm.SVC(kernel=sum(parts)), X, y)
     for p in (1, 2):
-        report(f"p={p}, 4 kernels on 10,000 of magic", fit_time(wm.MultipleKernelSVC(parts, p=p), X, y, 1), plain)
+        report(
+            f"p={p}, 4 kernels on 10,000 of magic",
+            fit_time(wm.MultipleKernelSVC(parts, p=p), X, y, 1),
+            plain,
+        )
 
 
 def probabilities():
     """Beside our plain fit; the log loss beside `CalibratedClassifierCV`'s."""
-    for name, rows, gamma in (("spambase", 1000, 0.02), ("magic", 10_000, 0.1), ("usps", 4000, 0.004)):
+    for name, rows, gamma in (
+        ("spambase", 1000, 0.02),
+        ("magic", 10_000, 0.1),
+        ("usps", 4000, 0.004),
+    ):
         X, y, X_test, y_test = load(name, rows)
         model, options = wm.SVC(C=10, gamma=gamma, probability=True), {"C": 10, "gamma": gamma}
         seconds = fit_time(model, X, y)
         theirs = CalibratedClassifierCV(svm.SVC(**options), ensemble=False, n_jobs=-1).fit(X, y)
         losses = (f"{log_loss(y_test, m.predict_proba(X_test)):.4f}" for m in (model, theirs))
-        report(f"probabilities, {rows:,} of {name}", seconds, fit_time(wm.SVC(**options), X, y), " against ".join(losses))
+        report(
+            f"probabilities, {rows:,} of {name}",
+            seconds,
+            fit_time(wm.SVC(**options), X, y),
+            " against ".join(losses),
+        )
 
 
 def regression_search():
@@ -181,7 +212,13 @@ def regression_search():
 def open_search():
     """With no grid, beside our search of LIBSVM's 110 points."""
     grid = {"Cs": 2.0 ** np.arange(-5, 16, 2), "gammas": 2.0 ** np.arange(-15, 4, 2)}
-    for name, rows in (("spambase", 2000), ("magic", 2000), ("dna", 1500), ("ijcnn1", 3000), ("usps", 1500)):
+    for name, rows in (
+        ("spambase", 2000),
+        ("magic", 2000),
+        ("dna", 1500),
+        ("ijcnn1", 3000),
+        ("usps", 1500),
+    ):
         X, y, X_test, y_test = load(name, rows)
         searches = wm.SVCCV(), wm.SVCCV(**grid)
         times = [fit_time(search, X, y, 1) for search in searches]
@@ -193,7 +230,9 @@ def landmarks():
     """Beside `Nystroem` with `LinearSVC`, on the same 500 landmarks."""
     for name, rows, gamma in (("skin", 200_000, 1.0), ("covtype_100k", 90_000, 0.03)):
         X, y, X_test, y_test = load(name, rows)
-        theirs = make_pipeline(Nystroem(gamma=gamma, n_components=500, random_state=0), svm.LinearSVC())
+        theirs = make_pipeline(
+            Nystroem(gamma=gamma, n_components=500, random_state=0), svm.LinearSVC()
+        )
         start = time.perf_counter()
         theirs.fit(X, y)
         seconds = time.perf_counter() - start
@@ -205,7 +244,12 @@ def landmarks():
 
 def one_row():
     """Predicting one row, beside scikit-learn."""
-    for name, data in (("SVC", ("spambase", 200)), ("SVC", ("magic", 5000)), ("SVC", ("a9a", 3000)), ("LinearSVC", ("spambase", 2000))):
+    for name, data in (
+        ("SVC", ("spambase", 200)),
+        ("SVC", ("magic", 5000)),
+        ("SVC", ("a9a", 3000)),
+        ("LinearSVC", ("spambase", 2000)),
+    ):
         X, y, X_test, _ = load(*data)
         models, one = [getattr(module, name)().fit(X, y) for module in (wm, svm)], X_test[:1]
         times = [best_time(lambda m=m: m.predict(one))[0] for m in models]  # noqa: B023
@@ -223,6 +267,14 @@ def linear_prediction():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
-    jobs = [linear_losses, linear_prediction, one_row, kernels, multiclass, kernel_weights, probabilities]
+    jobs = [
+        linear_losses,
+        linear_prediction,
+        one_row,
+        kernels,
+        multiclass,
+        kernel_weights,
+        probabilities,
+    ]
     jobs += [regression_search, open_search, landmarks]
     main({job.__name__: job for job in jobs}, __doc__)

@@ -37,7 +37,9 @@ def layout(library, X):
     if library == "widemargin":
         return X
     X = X.toarray() if sparse.issparse(X) else X
-    return np.asarray(X, np.float64 if library == "sklearn" else np.float32, "F" if library == "aoclda" else "C")
+    return np.asarray(
+        X, np.float64 if library == "sklearn" else np.float32, "F" if library == "aoclda" else "C"
+    )
 
 
 def measure(library, case):
@@ -69,9 +71,31 @@ def compare(case):
     if not sound:
         raise Unavailable(f"no peer's score is near ours, {ours[2]:.4f}")
     fit, predict = (min(peer[k] for peer in sound) for k in (0, 1))
-    row(case, ours[0], plain[0], fit, f"{fit / ours[0]:.1f}×", ours[1], plain[1], predict, f"{predict / ours[1]:.1f}×", f"{ours[2]:.4f}")
+    row(
+        case,
+        ours[0],
+        plain[0],
+        fit,
+        f"{fit / ours[0]:.1f}×",
+        ours[1],
+        plain[1],
+        predict,
+        f"{predict / ours[1]:.1f}×",
+        f"{ours[2]:.4f}",
+    )
 
 
 if __name__ == "__main__":
-    row("case", "fit", "scikit-learn", "fastest peer", "ratio", "predict", "scikit-learn", "fastest peer", "ratio", "score")
+    row(
+        "case",
+        "fit",
+        "scikit-learn",
+        "fastest peer",
+        "ratio",
+        "predict",
+        "scikit-learn",
+        "fastest peer",
+        "ratio",
+        "score",
+    )
     main({case: partial(compare, case) for case in CASES}, __doc__)

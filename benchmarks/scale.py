@@ -49,7 +49,9 @@ def skin():
             model.fit(X, y)
         return f"100 more fits add {(psutil.Process().memory_info().rss - before) / 2**20:.0f} MB"
 
-    timed("skin, 235,000 rows, `cache_size=200`", wm.SVC(C=10, gamma=0.3, cache_size=200), X, y, check)
+    timed(
+        "skin, 235,000 rows, `cache_size=200`", wm.SVC(C=10, gamma=0.3, cache_size=200), X, y, check
+    )
 
 
 def linear_growth():
@@ -73,7 +75,13 @@ def chequerboard(rows):
     X = np.random.default_rng(0).uniform(0, 4, (rows + 20_000, 2))
     y = X.astype(np.int8).sum(axis=1, dtype=np.int8) % 2
     job = f"LandmarkSVC, {rows:,} rows of a 4×4 chequerboard"
-    timed(job, wm.LandmarkSVC(), X[:rows], y[:rows], lambda m: f"accuracy {m.score(X[rows:], y[rows:]):.4f}")
+    timed(
+        job,
+        wm.LandmarkSVC(),
+        X[:rows],
+        y[:rows],
+        lambda m: f"accuracy {m.score(X[rows:], y[rows:]):.4f}",
+    )
 
 
 if __name__ == "__main__":

@@ -60,7 +60,11 @@ def test_normalising_undoes_a_kernels_scale():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"kernels": [Sigmoid()]}, "indefinite"), ({"kernels": []}, "non-empty"), ({"p": 0.5}, "least 1")],
+    [
+        ({"kernels": [Sigmoid()]}, "indefinite"),
+        ({"kernels": []}, "non-empty"),
+        ({"p": 0.5}, "least 1"),
+    ],
 )
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):

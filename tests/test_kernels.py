@@ -58,7 +58,9 @@ class Cauchy(Kernel):
 def test_a_composed_kernel_equals_its_matrix(estimator, kernel):
     given = estimator(kernel="precomputed", tol=1e-7).fit(kernel(X), y)
     model = estimator(kernel=kernel, tol=1e-7).fit(X, y)
-    np.testing.assert_allclose(model.margins(X[:50] + 0.1), given.margins(model.kernel_(X[:50] + 0.1, X)), atol=1e-4)
+    np.testing.assert_allclose(
+        model.margins(X[:50] + 0.1), given.margins(model.kernel_(X[:50] + 0.1, X)), atol=1e-4
+    )
 
 
 def test_names_and_widths():
@@ -111,7 +113,9 @@ def test_parameters_nest():
 )
 def test_a_kernel_over_strings(kernel, model):
     rng = np.random.default_rng(0)
-    texts = ["".join(rng.choice(list("abcd"), rng.integers(3, 9))) + "xyz" * (k % 2) for k in range(60)]
+    texts = [
+        "".join(rng.choice(list("abcd"), rng.integers(3, 9))) + "xyz" * (k % 2) for k in range(60)
+    ]
     model = clone(model).set_params(kernel=kernel).fit(texts, np.arange(60) % 2)
     assert model.predict(["abcxyz", "dabc"]).tolist() == [1, 0]
 
@@ -127,7 +131,11 @@ def test_a_kernel_over_strings(kernel, model):
 )
 def test_check_mercer(kernel, verdict, definiteness):
     report = check_mercer(kernel, X)
-    assert (report.verdict, report.is_symmetric, kernel.definiteness) == (verdict, True, definiteness)
+    assert (report.verdict, report.is_symmetric, kernel.definiteness) == (
+        verdict,
+        True,
+        definiteness,
+    )
     assert report.lowest_eigenvalue == pytest.approx(np.linalg.eigvalsh(kernel(X))[0], abs=1e-9)
     assert ("no proof" in str(report)) == (verdict != "indefinite")
     if not report.passed:

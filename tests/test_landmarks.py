@@ -22,11 +22,15 @@ def test_every_row_a_landmark_is_the_exact_machine(kernel):
     labels = np.r_[y, y[:20]]
     model = LandmarkSVC(landmarks="all", loss="hinge", **options).fit(rows, labels)
     exact = SVC(**options).fit(rows, labels)
-    np.testing.assert_allclose(model.decision_function(new), exact.decision_function(new), atol=2e-3)
+    np.testing.assert_allclose(
+        model.decision_function(new), exact.decision_function(new), atol=2e-3
+    )
     assert model.objective_ == pytest.approx(exact.objective_, rel=1e-6)
     targets = np.sin(rows[:, 0])
     model, exact = LandmarkSVR(landmarks="all", **options), SVR(**options)
-    np.testing.assert_allclose(*(m.fit(rows, targets).predict(new) for m in (model, exact)), atol=2e-3)
+    np.testing.assert_allclose(
+        *(m.fit(rows, targets).predict(new) for m in (model, exact)), atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("penalty", ["l2", "l1"])
@@ -37,7 +41,10 @@ def test_plain_penalties_are_linear_machines_on_the_features(penalty, loss, cach
     model = LandmarkSVC(landmarks=X[:15], gamma=0.5, cache_size=cache_size, **options).fit(X, y)
     plain = LinearSVC(**options).fit(rbf_kernel(X, X[:15], gamma=0.5), y)
     assert model.objective_ == pytest.approx(plain.objective_, rel=1e-6)
-    np.testing.assert_allclose(model.decision_function(X), rbf_kernel(X, X[:15], gamma=0.5) @ model.coef_[0] + model.intercept_)
+    np.testing.assert_allclose(
+        model.decision_function(X),
+        rbf_kernel(X, X[:15], gamma=0.5) @ model.coef_[0] + model.intercept_,
+    )
 
 
 def test_kernel_logistic_regression():
@@ -77,7 +84,10 @@ def test_choosing_landmarks(method, container):
 
 def test_regression_is_close_to_exact():
     rows, targets = waves(rows=2000)
-    assert LandmarkSVR(100).fit(rows, targets).score(rows, targets) > SVR().fit(rows, targets).score(rows, targets) - 0.01
+    assert (
+        LandmarkSVR(100).fit(rows, targets).score(rows, targets)
+        > SVR().fit(rows, targets).score(rows, targets) - 0.01
+    )
 
 
 def test_refusals():

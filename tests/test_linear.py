@@ -137,6 +137,14 @@ def test_a_start_from_a_sample_changes_nothing():
     np.testing.assert_allclose(model.coef_, svm.LinearSVC(tol=1e-10).fit(X, y).coef_, atol=1e-4)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_class_weights_as_in_scikit_learn(classes):
+    X, y = blobs(classes=classes)
+    options = {"class_weight": {0: 5, 1: 0.5}, "intercept_scaling": 1, "tol": 1e-10}
+    expected = svm.LinearSVC(**options).fit(X, y).coef_
+    np.testing.assert_allclose(LinearSVC(**options).fit(X, y).coef_, expected, atol=1e-4)
+
+
 def test_logistic_probabilities():
     X, y = blobs()
     expected = LogisticRegression(tol=1e-10).fit(X, y).predict_proba(X)

@@ -23,7 +23,22 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_info
 
 import widemargin
-from widemargin import SVCCV, SVRCV, LandmarkFeatures, LandmarkSVC, LandmarkSVR, MultipleKernelSVC, MultipleKernelSVR, SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from widemargin import (
+    SVC,
+    SVCCV,
+    SVR,
+    SVRCV,
+    LandmarkFeatures,
+    LandmarkSVC,
+    LandmarkSVR,
+    LinearSVC,
+    LinearSVR,
+    MultipleKernelSVC,
+    MultipleKernelSVR,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+)
 from widemargin.kernels import RBF, Linear
 
 KERNEL_MACHINES = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]

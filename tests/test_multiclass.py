@@ -101,11 +101,15 @@ def test_probabilities_agree_with_everything_and_are_good(model, classes):
 def test_margins_stay_raw_and_calibration_uses_the_weights():
     X, y = blobs(0, 600, noise=2)
     model = SVC(probability=True, class_weight={1: 5}).fit(X, y)
-    np.testing.assert_allclose(model.margins(X), SVC(class_weight={1: 5}).fit(X, y).margins(X), atol=5e-3)
+    np.testing.assert_allclose(
+        model.margins(X), SVC(class_weight={1: 5}).fit(X, y).margins(X), atol=5e-3
+    )
     chances = model.predict_proba(X)
     np.testing.assert_array_equal(model.predict(X), chances.argmax(axis=1))
     weights = 1 + 4 * y
-    assert np.average(chances[:, 1], weights=weights) == pytest.approx(np.average(y, weights=weights), abs=0.03)
+    assert np.average(chances[:, 1], weights=weights) == pytest.approx(
+        np.average(y, weights=weights), abs=0.03
+    )
     first = 1 / (1 + np.exp(model.probA_ * -model.margins(X) + model.probB_))
     np.testing.assert_allclose(chances[:, 0], first)
 

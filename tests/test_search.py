@@ -65,7 +65,9 @@ def test_regression_with_groups_and_weights(scoring, targets):
     fit = {"groups": np.arange(150) // 7, "sample_weight": np.arange(150) % 4}
     options, grid = {"cv": GroupKFold(3), "scoring": scoring}, {"C": CS, "gamma": GAMMAS}
     ours = SVRCV(Cs=CS, gammas=GAMMAS, epsilons=[0.05, 0.3], tol=1e-7, **options).fit(X, y, **fit)
-    theirs = GridSearchCV(SVR(tol=1e-7), grid | {"epsilon": [0.05, 0.3]}, **options).fit(X, y, **fit)
+    theirs = GridSearchCV(SVR(tol=1e-7), grid | {"epsilon": [0.05, 0.3]}, **options).fit(
+        X, y, **fit
+    )
     assert_same_search(ours, theirs)
     assert ours.best_params_ == theirs.best_params_
 
@@ -75,7 +77,10 @@ def test_scaling_is_learned_inside_each_fold():
     X = pd.DataFrame(X * [1, 100, 0.01], columns=list("abc"))
     X.iloc[0] *= 50  # it would change every fold's scale if it leaked
     ours = SVCCV(Cs=CS, gammas=GAMMAS, scale=True, scoring="roc_auc", tol=1e-7).fit(X, y)
-    pipeline, grid = make_pipeline(StandardScaler(), SVC(tol=1e-7)), {"svc__C": CS, "svc__gamma": GAMMAS}
+    pipeline, grid = (
+        make_pipeline(StandardScaler(), SVC(tol=1e-7)),
+        {"svc__C": CS, "svc__gamma": GAMMAS},
+    )
     theirs = GridSearchCV(pipeline, grid, scoring="roc_auc").fit(X, y)
     assert_same_search(ours, theirs)
     np.testing.assert_allclose(ours.margins(X), theirs.decision_function(X), atol=1e-5)

@@ -5,11 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from widemargin.estimators.classifiers import SVC, NuSVC
+    from widemargin.estimators.landmarks import LandmarkFeatures, LandmarkSVC, LandmarkSVR
+    from widemargin.estimators.linear import LinearSVC, LinearSVR, l1_min_c
+    from widemargin.estimators.multiple_kernel import MultipleKernelSVC, MultipleKernelSVR
     from widemargin.estimators.one_class import OneClassSVM
     from widemargin.estimators.regressors import SVR, NuSVR
+    from widemargin.estimators.search import SVCCV, SVRCV
 
 __version__ = "0.1.0"
-__all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
+__all__ = [
+    "SVC",
+    "SVCCV",
+    "SVR",
+    "SVRCV",
+    "LandmarkFeatures",
+    "LandmarkSVC",
+    "LandmarkSVR",
+    "LinearSVC",
+    "LinearSVR",
+    "MultipleKernelSVC",
+    "MultipleKernelSVR",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "l1_min_c",
+]
 
 # Imported on first use, so that a command's help does not wait for scikit-learn and Numba.
 _HOMES = {

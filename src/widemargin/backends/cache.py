@@ -10,7 +10,6 @@ from widemargin.runtime.memory import MEGABYTE, scratch
 from widemargin.runtime.threads import Team
 
 # Cheaper values are recomputed, unless the whole cache is small enough to stay warm.
-T = eval(__import__('os').environ.get('T', '{}'))
 COSTLY_VALUE = 8.0  # cycles
 WARM_BYTES = 128 * MEGABYTE
 CYCLES_OF_A_FETCH = 1e6  # each is a trip through Python, so it should be worth one
@@ -46,7 +45,9 @@ class WholeRows(BlockRows):
     def product(self, beta: Array) -> Array:
         """With the sum of each entry's sides."""
         bounds, coefficients = self.entries.bounds, beta.sum(axis=1, keepdims=True)
-        product = combine(self.values, Ragged(self.starts, bounds), bounds, coefficients, self._team)
+        product = combine(
+            self.values, Ragged(self.starts, bounds), bounds, coefficients, self._team
+        )
         if not np.isfinite(product.sum()):
             raise ValueError(OVERFLOW)
         return product.reshape(-1)
@@ -84,7 +85,7 @@ class ActiveMatrix:
     def worth_restarting(self, share_kept: float) -> bool:
         """Whether dropping all but this share of the active entries is worth losing the cache."""
         saved = self._avoidable_cycles * (1 - share_kept)
-        return self._is_full or saved > T.get('rs', 2) * self._used * self.matrix.cost
+        return self._is_full or saved > 2 * self._used * self.matrix.cost
 
     def block(self, entries: Ragged) -> BlockRows:
         if self._holds_all and entries is self._active:
@@ -98,7 +99,10 @@ class ActiveMatrix:
         rows = sources.look_up(self.rows)
         if self._used:
             known = self._starts[sources.items] >= 0
-            cached, places = sources.where(known).look_up(self._starts), targets.look_up(self._places)
+            cached, places = (
+                sources.where(known).look_up(self._starts),
+                targets.look_up(self._places),
+            )
             gather(self._store, cached, places, out, starts[known], self._team)
             rows, starts = rows.where(~known), starts[~known]
         self.matrix.fill(rows, targets.look_up(self.rows), out, starts, self._team)
@@ -150,7 +154,9 @@ class _OwnRows(_OnDemand):
     _fewest_fetched = 512
 
     def fetch(self, places: Ragged) -> None:
-        starts = self._used + bounds_of(places.spread(padded(self.entries.sizes, self.values.dtype)))
+        starts = self._used + bounds_of(
+            places.spread(padded(self.entries.sizes, self.values.dtype))
+        )
         self.starts[places.items], self._used = starts[:-1], starts[-1]
         self._owner.fill(places.look_up(self.entries.items), self.entries, self.values, starts[:-1])
 

@@ -13,24 +13,26 @@ from widemargin.backends.tiles import padded
 from widemargin.kernels.base import Kernel
 from widemargin.runtime.arrays import Array, Ragged, Rows
 from widemargin.runtime.memory import scratch
-from widemargin.runtime.threads import Team
+from widemargin.runtime.threads import Team, single_threaded_blas
 
-CHUNK_VALUES = 2**20
-WORTH_STORING = 5.0  # cycles for a value; a cheaper one is made about as fast as it is read
+CHUNK_VALUES = 2**19
 
 
 class Similarities(Operator):
-    """`K(row, landmark)`, never held whole. X is read a chunk at a time, so it may be mapped."""
+    """`K(rows, landmarks) @ basis`, never held whole. X is read in chunks, so it may be mapped."""
 
     constant = 1.0
 
-    def __init__(self, kernel: Kernel, X: Rows, landmarks: Rows, team: Team) -> None:
+    def __init__(
+        self, kernel: Kernel, X: Rows, landmarks: Rows, team: Team, basis: Array | None = None
+    ) -> None:
         count = landmarks.shape[0]
         self._X, self._numbers = X, np.arange(X.shape[0])
         self._matrix = matrix_of(kernel, landmarks, np.arange(count), team)
         self._landmarks, self._is_thread_safe = Ragged.single(np.arange(count)), kernel.is_built_in
-        self.rows, self.width, self.row_length = X.shape[0], count + 1, count + 1
-        self.centre = np.zeros(count)
+        self._basis, features = basis, count if basis is None else basis.shape[1]
+        self.rows, self.width, self.row_length = X.shape[0], features + 1, features + 1
+        self.centre = np.zeros(features)
 
     def take(self, rows: Array) -> "Similarities":
         part = copy.copy(self)
@@ -38,29 +40,36 @@ class Similarities(Operator):
         return part
 
     def cheapest(self, budget: int, team: Team) -> Operator:
-        """This operator, or a table of its values if they fit and are costly to make."""
-        size = self.rows * (self.width - 1)
-        if 8 * size > budget or (self._matrix.cost < WORTH_STORING and size > CHUNK_VALUES):
-            return self
-        return Table(self.values(team), 1.0)
+        """A table of this operator's values if they fit, and otherwise itself."""
+        return Table(self.values(team), 1.0) if 8 * self.rows * self.width <= budget else self
 
     def values(self, team: Team) -> Array:
         out = np.empty((self.rows, self.width - 1))
 
         def work(places: Array) -> None:
-            out[places[0] : places[-1] + 1] = self._chunk(places)[:-1].T
+            part, values = out[places[0] : places[-1] + 1], self._kernel_values(places).T
+            if self._basis is None:
+                part[:] = values
+            else:
+                np.matmul(values, self._basis, out=part)
 
-        self._over(np.arange(self.rows), work, team)
+        with single_threaded_blas():
+            self._over(np.arange(self.rows), work, team)
         return out
 
-    def _chunk(self, places: Array) -> Array:
-        """The transpose of A's rows at these places, in this thread's scratch space."""
-        stride = padded(len(places), np.float64)
-        out = scratch("similarities", self.width * stride, np.float64)
+    def _kernel_values(self, places: Array) -> Array:
+        """A row for each landmark, in this thread's scratch space."""
+        stride, count = padded(len(places), np.float64), len(self._landmarks.items)
+        out = scratch("similarities", count * stride, np.float64)
         matrix, targets = self._against(places)
         matrix.fill(self._landmarks, targets, out, self._landmarks.items * stride, Team())
-        out[-stride:] = self.constant
-        return out.reshape(self.width, stride)[:, : len(places)]
+        return out.reshape(count, stride)[:, : len(places)]
+
+    def _in_basis(self, values: Array, last_row: Array | float) -> Array:
+        """From a row for each landmark to one for each of A's columns."""
+        out = np.empty((self.width, values.shape[1]))
+        out[:-1], out[-1] = values if self._basis is None else self._basis.T @ values, last_row
+        return out
 
     def _against(self, places: Array) -> tuple[Any, Ragged]:
         matrix = self._matrix.against(self._X[self._numbers[places]], Team())
@@ -68,7 +77,7 @@ class Similarities(Operator):
 
     def _over(self, places: Array, work: Callable[[Array], Any], team: Team) -> Any:
         """The sum of `work` over chunks of the places, in an order fixed by the team's size."""
-        size = max(256, CHUNK_VALUES // self.width)
+        size = max(256, CHUNK_VALUES // len(self._landmarks.items))
         chunks = [places[start : start + size] for start in range(0, len(places), size)]
         threads = max(1, min(team.size if self._is_thread_safe else 1, len(chunks)))
 
@@ -84,27 +93,29 @@ class Similarities(Operator):
 
     def times(self, weights: Array, team: Team) -> Array:
         out = np.empty((self.rows, weights.shape[1]))
+        theta = weights[:-1] if self._basis is None else self._basis @ weights[:-1]
 
         def work(places: Array) -> None:
             matrix, targets = self._against(places)
-            out[places] = (
-                matrix.product(self._landmarks, targets, weights[:-1], Team()) + weights[-1]
-            )
+            out[places] = matrix.product(self._landmarks, targets, theta, Team()) + weights[-1]
 
         self._over(np.arange(self.rows), work, team)
         return out
 
     def transposed_times(self, factors: Array, team: Team, squared: bool = False) -> Array:
         def work(places: Array) -> Array:
-            chunk = self._chunk(places)
-            return (chunk**2 if squared else chunk) @ factors[places]
+            values, own = self._kernel_values(places), factors[places]
+            if squared:
+                return self._in_basis(values, 1.0) ** 2 @ own
+            return self._in_basis(values @ own, own.sum(axis=0))
 
         total = self._over(factors.any(axis=1).nonzero()[0], work, team)
         return np.zeros((self.width, factors.shape[1])) + total
 
     def gram(self, factors: Array, team: Team) -> Array:
         def work(places: Array) -> Array:
-            chunk = self._chunk(places)
+            # The basis comes first: applied to the sum, it would magnify the sum's rounding.
+            chunk = self._in_basis(self._kernel_values(places), 1.0)
             chunk *= np.sqrt(np.abs(factors[places]))
             return chunk @ chunk.T
 
@@ -112,29 +123,3 @@ class Similarities(Operator):
             self._over(mask.nonzero()[0], work, team) for mask in (factors > 0, factors < 0)
         )
         return np.zeros((self.width, self.width)) + added - removed
-
-
-class Transformed(Operator):
-    """Another operator's features times a matrix, which is never applied to the rows themselves."""
-
-    def __init__(self, inner: Operator, basis: Array) -> None:
-        self._inner, self._basis = inner, np.pad(basis, (0, 1))
-        self._basis[-1, -1] = 1
-        self.rows, self.width, self.row_length = inner.rows, self._basis.shape[1], inner.row_length
-        self.centre, self.constant = np.zeros(basis.shape[1]), inner.constant
-
-    def take(self, rows: Array) -> "Transformed":
-        part = copy.copy(self)
-        part.rows, part._inner = len(rows), self._inner.take(rows)
-        return part
-
-    def times(self, weights: Array, team: Team) -> Array:
-        return self._inner.times(self._basis @ weights, team)
-
-    def transposed_times(self, factors: Array, team: Team, squared: bool = False) -> Array:
-        if squared:
-            return np.column_stack([self.gram(column, team).diagonal() for column in factors.T])
-        return self._basis.T @ self._inner.transposed_times(factors, team)
-
-    def gram(self, factors: Array, team: Team) -> Array:
-        return self._basis.T @ self._inner.gram(factors, team) @ self._basis

@@ -45,7 +45,7 @@ class KernelMatrix(ABC):
         """For each target, about how large its values' rounding errors are, in units of epsilon."""
         size = np.abs(self.diagonal)
         typical = size.mean() or 1.0
-        return np.sqrt(np.maximum(size, typical)) * np.sqrt(typical)  # type: ignore[no-any-return]
+        return np.sqrt(np.maximum(size, typical)) * np.sqrt(typical)
 
     @property
     def exact(self) -> "KernelMatrix":

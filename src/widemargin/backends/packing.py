@@ -25,6 +25,7 @@ FEWEST_SPARSE_COLUMNS = 16
 LARGEST_NORM_IN_FLOAT32, LARGEST_NORM_IN_FLOAT64 = 1e3, 1e8
 FEWEST_COLUMNS_FOR_PRODUCTS = 5  # below this, true differences cost no more
 MOST_VALUES_DENSIFIED = 2**28
+SMALL_TABLE = 2**15  # values; SciPy's sparse arithmetic costs more than reading this many
 ROWS_PER_TICKET = 64
 
 
@@ -70,7 +71,7 @@ class Layout:
 
     @cached_property
     def _origin(self) -> Array:
-        return self.centre * self.stretch * self.undoes_shift  # type: ignore[no-any-return]
+        return self.centre * self.stretch * self.undoes_shift
 
     @cached_property
     def _offset_terms(self) -> tuple[Array, Array, Array]:
@@ -85,7 +86,8 @@ class Layout:
         """The values, columns and starts of the given rows of X, in that order."""
         if sparse.issparse(X):
             X, rows = (X if rows is None else X[rows]), None
-            X = X if self.is_sparse else X.toarray()
+            is_small = X.shape[0] * X.shape[1] <= SMALL_TABLE
+            X = X if self.is_sparse and not is_small else X.toarray()
         if self.origins is not None:
             X = X[:, self.origins] if sparse.issparse(X) else X.take(self.origins, axis=1)
         if sparse.issparse(X):

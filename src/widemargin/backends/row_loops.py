@@ -21,7 +21,9 @@ _REGISTERS = LANES * 8 // REGISTER_BYTES
 @inlined
 def _extent(table: Any, row: int) -> tuple[int, int]:
     starts, width = table[2], len(table[3])
-    return (at(starts, row), at(starts, row + 1)) if len(starts) else (row * width, (row + 1) * width)
+    return (
+        (at(starts, row), at(starts, row + 1)) if len(starts) else (row * width, (row + 1) * width)
+    )
 
 
 @inlined

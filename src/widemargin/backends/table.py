@@ -123,7 +123,7 @@ class Table(Operator):
             out = np.zeros((self.width, self.width))
             if by_pairs:
                 row_loops.sparse_gram(self.data, rows[part], factors[part], out)
-                return out + out.T - np.diag(out.diagonal())  # type: ignore[no-any-return]
+                return out + out.T - np.diag(out.diagonal())
             for sign in (1, -1):
                 chosen = sign * factors[part] > 0
                 self._add_dense_gram(rows[part][chosen], factors[part][chosen], sign, out)
@@ -131,7 +131,7 @@ class Table(Operator):
 
         per_row = self.row_length**2 if by_pairs else self.width**2 / BLAS_ADVANTAGE
         parts = self._in_parts(work, len(rows), len(rows) * (per_row + 20), team)
-        return sum(parts[1:], parts[0])  # type: ignore[no-any-return]
+        return sum(parts[1:], parts[0])
 
     def _add_dense_gram(self, rows: Array, factors: Array, sign: int, out: Array) -> None:
         size = max(512, GRAM_CHUNK_VALUES // self.width)

@@ -46,7 +46,7 @@ class PackedRows:
     def cancellation(self) -> Array:
         """By how much a row's distance from the centre multiplies the error of its distances."""
         norms = self.embedding.norms[:, self.layout.is_distance].sum(axis=1)
-        return 1 + (norms if self.layout.expands_distances else np.sqrt(norms))  # type: ignore[no-any-return]
+        return 1 + (norms if self.layout.expands_distances else np.sqrt(norms))
 
     @cached_property
     def suits_float32(self) -> bool:
@@ -125,7 +125,7 @@ class TiledMatrix(KernelMatrix):
 
     @cached_property
     def sensitivity(self) -> Array:
-        return super().sensitivity * self.targets.cancellation  # type: ignore[no-any-return]
+        return super().sensitivity * self.targets.cancellation
 
     @property
     def exact(self) -> "TiledMatrix":

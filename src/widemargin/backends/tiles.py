@@ -223,7 +223,9 @@ def _run_program(
             top += size
             job = (values, rows, count, panel, lanes, width, edges[number], edges[number + 1])
             if len(sources.starts):
-                _sparse_sums(instruction, sources, number, rows, count, panel, slots, *job[-2:], tile, top)
+                _sparse_sums(
+                    instruction, sources, number, rows, count, panel, slots, *job[-2:], tile, top
+                )
             elif instruction == PRODUCTS:
                 _dense_products(*job, tile, top)
             else:

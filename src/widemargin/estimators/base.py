@@ -18,7 +18,7 @@ from widemargin.runtime.threads import Team, thread_count
 from widemargin.solvers.dual import Settings, Status
 
 
-class Machine(BaseEstimator):  # type: ignore[misc]
+class Machine(BaseEstimator):
     """A subclass's `fit` sets `_model`, whose `scores` gives one column for each machine."""
 
     #: Rules for the parameters that mean something special in this estimator.
@@ -68,7 +68,7 @@ class Machine(BaseEstimator):  # type: ignore[misc]
             raise
 
     def _scores(self, X: Any, then: Callable[[Array], Array] = lambda scores: scores) -> Array:
-        return self._fitted_model().scores(self._check_rows(X, reset=False), self._team(), then)  # type: ignore[no-any-return]
+        return self._fitted_model().scores(self._check_rows(X, reset=False), self._team(), then)
 
     def margins(self, X: Any) -> Array:
         """The raw score f(x) of each machine: one value for each row, or a column for each machine."""

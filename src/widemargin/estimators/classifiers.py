@@ -20,7 +20,7 @@ from widemargin.estimators.validation import (
     encode_labels,
     known_labels,
 )
-from widemargin.problems.calibration import calibrate, held_out_scores, stratified_folds
+from widemargin.problems.calibration import FOLDS, calibrate, held_out_scores, stratified_folds
 from widemargin.problems.formulations import (
     Formulation,
     HardMargin,
@@ -36,11 +36,11 @@ from widemargin.runtime.arrays import Array
 from widemargin.solvers.dual import Settings
 
 
-class KernelClassifier(ClassifierMixin, BoundaryMachine):  # type: ignore[misc]
+class KernelClassifier(ClassifierMixin, BoundaryMachine):
     multi_class = "ovo"
 
     def _formulation(self) -> Formulation:
-        return SoftMargin(float(self.C)) if self.C < np.inf else HardMargin()
+        return SoftMargin(float(self.C)) if np.inf > self.C else HardMargin()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         with self._fitting() as settings:
@@ -81,7 +81,7 @@ class KernelClassifier(ClassifierMixin, BoundaryMachine):  # type: ignore[misc]
             joint = JointMachine(training, self._scheme, float(self.C), settings.team)
             machines = joint.fit(settings, self._last_coefficients(training, tasks, columns))
             return machines, partial(joint.held_out_scores, machines)
-        formulation, fits = self._formulation(), 4 if self.probability else 1
+        formulation, fits = self._formulation(), FOLDS + 3 if self.probability else 1
         machines, trainer = self._train(training, formulation, tasks, columns, settings, fits)
         return machines, partial(held_out_scores, trainer, formulation, tasks, machines)
 

@@ -6,7 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.estimators.base import Machine, squeezed
-from widemargin.estimators.validation import check_kernel_rows, check_precomputed, check_symmetric, check_table
+from widemargin.estimators.validation import (
+    check_kernel_rows,
+    check_precomputed,
+    check_symmetric,
+    check_table,
+)
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.standard import as_kernel
 from widemargin.problems.affine import Affine
@@ -75,7 +80,7 @@ class KernelMachine(Machine):
         dual = self.dual_coef_.toarray() if sparse.issparse(self.dual_coef_) else self.dual_coef_
         if self.shape_fit_ != training.X.shape or len(dual) <= columns.max():
             return None
-        return training.merge(self.support_, dual.T)[tasks.rows.items, columns]  # type: ignore[no-any-return]
+        return training.merge(self.support_, dual.T)[tasks.rows.items, columns]
 
     def _publish(
         self, training: TrainingSet, tasks: Tasks, columns: Array, machines: Machines,
@@ -125,7 +130,7 @@ class KernelMachine(Machine):
             raise AttributeError("coef_ is only available when using a linear kernel")
         weights = self._model.weights.view()
         weights.flags.writeable = False
-        return type(self.dual_coef_)(weights) if sparse.issparse(self.dual_coef_) else weights  # type: ignore[no-any-return]
+        return type(self.dual_coef_)(weights) if sparse.issparse(self.dual_coef_) else weights
 
     def slack(self, X: Any, y: Any = None) -> Array:
         """By how much each row's score falls short of its margin, or overshoots the tube."""
@@ -161,4 +166,4 @@ class BoundaryMachine(KernelMachine):
     def _width(self, in_scores: Array) -> Array:
         return np.divide(
             in_scores, self._norms, np.full(len(in_scores), np.inf), where=self._norms > 0
-        )  # type: ignore[no-any-return]
+        )

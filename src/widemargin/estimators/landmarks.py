@@ -167,7 +167,7 @@ class _OnLandmarks(_HasLandmarks, PrimalMachine):
             operator = landmark_operator(
                 kernel, X, weights.nonzero()[0], landmarks, basis, settings
             )
-        model = self._solve(operator, loss, settings, True, self.penalty == "l1")
+        model = self._solve(operator, loss, settings, has_free_intercept=True, is_collinear=True)
         theta = model.weights
         if basis is not None:
             theta = np.zeros((len(theta), landmarks.shape[0]))

@@ -37,10 +37,10 @@ class _OnFeatures(PrimalMachine):
         table = Table.prepared(X, constant, has_free_intercept, settings.team)
         shape = (loss.targets.shape[1], X.shape[1])
         is_warm = self.warm_start and hasattr(self, "coef_") and self._model.weights.shape == shape
+        table, start = table.take(weights.nonzero()[0]), self._model if is_warm else None
         model = self._solve(
-            table.take(weights.nonzero()[0]), loss, settings, has_free_intercept,
-            self.penalty == "l1", self._model if is_warm else None,
-        )  # fmt: skip
+            table, loss, settings, has_free_intercept=has_free_intercept, start=start
+        )
         self._publish(model)
         if not self.fit_intercept:
             self.intercept_ = self.intercept_ if self.intercept_.any() else 0.0

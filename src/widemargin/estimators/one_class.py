@@ -12,7 +12,7 @@ from widemargin.problems.training_set import TrainingSet
 from widemargin.runtime.arrays import Array
 
 
-class OneClassSVM(OutlierMixin, BoundaryMachine):  # type: ignore[misc]
+class OneClassSVM(OutlierMixin, BoundaryMachine):
     """Finds outliers: at most a share `nu` of the training rows fall outside its boundary.
 
     It stands in for `sklearn.svm.OneClassSVM`.
@@ -48,7 +48,7 @@ class OneClassSVM(OutlierMixin, BoundaryMachine):  # type: ignore[misc]
         return self.margins(X)
 
     def score_samples(self, X: Any) -> Array:
-        return self.margins(X) + self.offset_  # type: ignore[no-any-return]
+        return self.margins(X) + self.offset_
 
     def predict(self, X: Any) -> Array:
         """+1 for an inlier, and -1 for an outlier."""

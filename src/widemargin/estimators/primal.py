@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
@@ -44,18 +43,8 @@ class PrimalMachine(Machine):
         """`loss` covers the rows whose weight is above zero."""
         raise NotImplementedError
 
-    def _solve(
-        self, operator: Operator, loss: Loss, settings: Settings, has_free_intercept: bool,
-        is_l1: bool, start: Affine | None = None,
-    ) -> Affine:  # fmt: skip
-        fit = fit_linear(
-            operator,
-            loss,
-            settings,
-            has_free_intercept=has_free_intercept,
-            is_l1=is_l1,
-            start=start,
-        )
+    def _solve(self, operator: Operator, loss: Loss, settings: Settings, **options: Any) -> Affine:
+        fit = fit_linear(operator, loss, settings, is_l1=self.penalty == "l1", **options)
         self.n_iter_, self.objective_, self.duality_gap_ = fit.steps, fit.objective, fit.gap
         self._warn_unless_converged(fit.status, f"a relative duality gap of {fit.relative_gap:.2g}")
         return fit.model
@@ -65,7 +54,7 @@ class PrimalMachine(Machine):
         self.intercept_: Any = model.intercepts
 
 
-class PrimalClassifier(ClassifierMixin, PrimalMachine):  # type: ignore[misc]
+class PrimalClassifier(ClassifierMixin, PrimalMachine):
     _rules = _SHARED_RULES | {
         "loss": one_of(*CLASSIFICATION_LOSSES),
         "multi_class": one_of("ovr", "crammer_singer"),
@@ -81,12 +70,17 @@ class PrimalClassifier(ClassifierMixin, PrimalMachine):  # type: ignore[misc]
             self._present = np.flatnonzero(np.bincount(classes, weights))
             used = weights > 0
             ranks = self._present.searchsorted(classes[used])
-            self._fit_loss(X, weights, self._loss(ranks, weights[used]), settings)
+            loss = self._loss(ranks, weights[used], factors[self._present])
+            self._fit_loss(X, weights, loss, settings)
         return self
 
-    def _loss(self, classes: Array, weights: Array) -> Loss:
+    def _loss(self, classes: Array, weights: Array, factors: Array) -> Loss:
         signs = OneAgainstRest(len(self._present)).signs(classes)
         if self.multi_class == "ovr":
+            if (
+                signs.shape[1] > 1
+            ):  # as in LIBLINEAR, a class's weight counts only in its own machine
+                weights = weights[:, None] / np.where(signs > 0, 1, factors[classes, None])
             return loss_named(self.loss, signs, weights, float(self.C))
         if self.penalty == "l1" or self.loss in ("logistic", "exponential"):
             raise ValueError(
@@ -118,7 +112,7 @@ class PrimalClassifier(ClassifierMixin, PrimalMachine):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         scores = self._scores(X)
-        return self.classes_.take(OneAgainstRest(len(self.classes_)).winners(scores, False))  # type: ignore[no-any-return]
+        return self.classes_.take(OneAgainstRest(len(self.classes_)).winners(scores, False))
 
     def _has_probabilities(self) -> bool:
         if self.loss != "logistic":
@@ -133,10 +127,10 @@ class PrimalClassifier(ClassifierMixin, PrimalMachine):  # type: ignore[misc]
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:
         """Each class's own logistic probability, scaled so that a row sums to one."""
-        return np.exp(self.predict_log_proba(X))  # type: ignore[no-any-return]
+        return np.exp(self.predict_log_proba(X))
 
 
-class PrimalRegressor(RegressorMixin, PrimalMachine):  # type: ignore[misc]
+class PrimalRegressor(RegressorMixin, PrimalMachine):
     _rules = _SHARED_RULES | {"loss": one_of(*REGRESSION_LOSSES), "C": POSITIVE}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -13,7 +13,7 @@ from widemargin.problems.formulations import Formulation, NuTube, Tasks, Tube
 from widemargin.runtime.arrays import Array
 
 
-class KernelRegressor(RegressorMixin, KernelMachine):  # type: ignore[misc]
+class KernelRegressor(RegressorMixin, KernelMachine):
     _rules = {"C": POSITIVE}  # noqa: RUF012
     _sides = ("inside", "outside")
 
@@ -53,10 +53,10 @@ class KernelRegressor(RegressorMixin, KernelMachine):  # type: ignore[misc]
         targets = self._check_targets(y, len(scores))
         if targets.shape != scores.shape:
             raise ValueError(f"y has {targets.shape[1]} targets; the model has {scores.shape[1]}.")
-        return targets - scores  # type: ignore[no-any-return]
+        return targets - scores
 
     def _clearance(self, X: Any, y: Any) -> Array:
-        return -(np.abs(self._residuals(X, y)) - self._reach)  # type: ignore[no-any-return]
+        return -(np.abs(self._residuals(X, y)) - self._reach)
 
 
 class SVR(KernelRegressor):

@@ -20,10 +20,13 @@ def check_table(estimator: Any, X: Any, reset: bool, dtypes: tuple[Any, ...] = F
     """X as a finite C-ordered array or canonical CSR matrix with one of these dtypes."""
     # scikit-learn's general checks take longer than a small fit, and a plain array needs few.
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in dtypes
-    if is_plain and not hasattr(estimator, "feature_names_in_"):
+    is_csr = sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and X.dtype in dtypes
+    is_csr = is_csr and 0 not in X.shape and X.has_canonical_format
+    if (is_plain or is_csr) and not hasattr(estimator, "feature_names_in_"):
         if reset:
             estimator.n_features_in_ = X.shape[1]
-        if X.shape[1] == estimator.n_features_in_ and all_finite(X := np.ascontiguousarray(X)):
+        X = X if is_csr else np.ascontiguousarray(X)
+        if X.shape[1] == estimator.n_features_in_ and all_finite(X.data if is_csr else X):
             return X
     if sparse.issparse(X) and X.ndim == 2:
         X = X.tocsr()
@@ -57,13 +60,13 @@ def check_target(estimator: Any, y: Any, rows: int, several: bool = False) -> Ar
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: [{rows}, {len(y)}]"
         )
-    return y  # type: ignore[no-any-return]
+    return y
 
 
 def check_numbers(name: str, values: Array) -> Array:
     if values.dtype.kind in "biuf" and np.isfinite(values).all():
         return values.astype(np.float64, copy=False)
-    return check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)  # type: ignore[no-any-return]
+    return check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
 
 
 def encode_labels(y: Array) -> tuple[Array, Array]:

@@ -72,7 +72,7 @@ class Kernel:
 
     def block(self, X: Rows, Z: Rows) -> Array:
         """The matrix of values between each row of X and each row of Z."""
-        return evaluate(self.formula(), lambda measure: measure.between(X, Z))  # type: ignore[no-any-return]
+        return evaluate(self.formula(), lambda measure: measure.between(X, Z))
 
     def formula(self) -> Formula:
         """A bound, built-in kernel as data for the fast back ends."""
@@ -182,7 +182,7 @@ class FromFunction(Kernel):
 
     def block(self, X: Rows, Z: Rows) -> Array:
         values = self.function(X, Z)
-        return values.toarray() if sparse.issparse(values) else np.asarray(values)  # type: ignore[attr-defined, no-any-return]
+        return values.toarray() if sparse.issparse(values) else np.asarray(values)  # type: ignore[attr-defined]
 
 
 class _Pair(Kernel):
@@ -202,7 +202,7 @@ class _Pair(Kernel):
         return (*self.k1.formula(), *self.k2.formula(), self._combine)
 
     def block(self, X: Rows, Z: Rows) -> Array:
-        return self._combine.apply(self.k1.block(X, Z), self.k2.block(X, Z))  # type: ignore[no-any-return]
+        return self._combine.apply(self.k1.block(X, Z), self.k2.block(X, Z))
 
 
 class Sum(_Pair):

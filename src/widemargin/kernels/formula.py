@@ -52,9 +52,9 @@ class Measure:
         views = [rows if self.columns is None else rows[:, self.columns] for rows in (X, Z)]
         left, right = (np.asarray(v.toarray() if sparse.issparse(v) else v, float) for v in views)
         if self.base is Base.DOT:
-            return (left * self.stretch) @ (right * self.stretch).T  # type: ignore[no-any-return]
+            return (left * self.stretch) @ (right * self.stretch).T
         metric = "cityblock" if self.base is Base.L1_DISTANCE else "sqeuclidean"
-        return cdist((left - right[0]) * self.stretch, (right - right[0]) * self.stretch, metric)  # type: ignore[no-any-return]
+        return cdist((left - right[0]) * self.stretch, (right - right[0]) * self.stretch, metric)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Platt scaling: a sigmoid for each machine, fitted to scores on rows that it did not train on."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +10,10 @@ from widemargin.problems.training import Trainer
 from widemargin.runtime.arrays import Array, Ragged
 from widemargin.solvers.dual import Settings
 
-T = eval(os.environ.get("T", "{}"))
-FOLDS = T.get("folds", 5)
+FOLDS = 5
 FEWEST_ROWS = 5  # of a class, to move the boundary
 # Errors this small in the held-out scores are lost in the sigmoid's own sampling error.
-INNER_TOL = T.get("itol", 0.03)
+INNER_TOL = 0.03
 FLATTEST = 1e-6  # slope
 MOST_NEWTON_STEPS = 100
 
@@ -50,7 +48,7 @@ def held_out_scores(
     inner = Tasks.join([tasks.where(kept) for kept in is_kept])
     start = np.concatenate([machines.coefficients[kept] for kept in is_kept])
     settings = inner_settings(settings)
-    fitted = trainer.fit(formulation, inner, settings, start if T.get("warm", 1) else None)
+    fitted = trainer.fit(formulation, inner, settings, start)
     held_out = Ragged.chain([tasks.rows.where(~kept) for kept in is_kept])
     scores = np.empty(len(tasks.targets))
     scores[(~is_kept).nonzero()[1]] = trainer.scores(fitted, inner, held_out, settings)

@@ -126,7 +126,9 @@ def expand(
     """Every machine's score on some targets. Several segments of sources mean one against one."""
     segments = len(sources.bounds) - 1
     targets = Ragged(np.concatenate([rows] * segments), np.arange(segments + 1) * len(rows))
-    return _machine_scores(matrix.product(sources, targets, coefficients, team), segments, intercepts)
+    return _machine_scores(
+        matrix.product(sources, targets, coefficients, team), segments, intercepts
+    )
 
 
 def _machine_scores(sums: Array, segments: int, intercepts: Array) -> Array:

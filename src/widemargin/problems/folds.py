@@ -4,7 +4,6 @@ A *path* is one kernel with several formulations, in order. Its kernel matrix is
 the folds if that pays, and each fit starts from the one before it.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,11 +17,10 @@ from widemargin.problems.formulations import Formulation, Machines, Tasks
 from widemargin.problems.multiclass import OneAgainstOne, Scheme
 from widemargin.problems.training import Trainer
 from widemargin.problems.training_set import TrainingSet
-from widemargin.runtime.arrays import Array, Ragged
+from widemargin.runtime.arrays import Array
 from widemargin.runtime.threads import Team
 from widemargin.solvers.dual import Settings
 
-T = eval(os.environ.get("T", "{}"))
 SMALL_BATCH = 2000  # entries; folds that are smaller together are fitted in step
 
 
@@ -140,7 +138,9 @@ class _Walker:
         for number, (fold, part) in enumerate(zip(self._folds, self._parts, strict=True)):
             span = slice(number * count, (number + 1) * count)
             own, owners = machines.part(span, self._tasks.entries_of(span)), fold.training.owners
-            scores = [self._trainer.all_scores(own, *part, owners[r], settings) for r in fold.scored]
+            scores = [
+                self._trainer.all_scores(own, *part, owners[r], settings) for r in fold.scored
+            ]
             results.append((scores, own.status.copy()))
         self._results = results
         return results
@@ -156,9 +156,11 @@ class _Walker:
         if not is_stale.any():
             return machines
         # Coefficients on their bound tend to follow it as C grows; the others tend to stay.
-        follows = (at_bound > rows.total(machines.usage > 0) * T.get("ab", 0.5)) | (ratio < 1)
+        follows = (at_bound > rows.total(machines.usage > 0) * 0.5) | (ratio < 1)
         start = machines.coefficients * rows.spread(np.where(follows, ratio, 1.0))
         entries, tasks = rows.spread(is_stale), self._tasks.only(is_stale)
         machines = replace(machines, usage=machines.usage / ratio)
-        machines.put(is_stale, entries, self._trainer.fit(formulation, tasks, settings, start[entries]))
+        machines.put(
+            is_stale, entries, self._trainer.fit(formulation, tasks, settings, start[entries])
+        )
         return machines

@@ -117,7 +117,9 @@ class Formulation(ABC):
     def start(self, duals: Duals, coefficients: Array) -> Array:
         """Variables that stand for an earlier model's coefficients."""
         # A coefficient that was on its bound may have been moved off it by rounding.
-        beta, nudged = (np.clip(f * coefficients[:, None], duals.lower, duals.upper) for f in (1, 1 + 1e-11))
+        beta, nudged = (
+            np.clip(f * coefficients[:, None], duals.lower, duals.upper) for f in (1, 1 + 1e-11)
+        )
         return np.where((nudged == duals.lower) | (nudged == duals.upper), nudged, beta)
 
     def machines(self, duals: Duals, solution: Solution) -> Machines:
@@ -210,7 +212,7 @@ class HardMargin(_NearestHulls):
         # Lengthening w until the worst row is on its margin gives a feasible primal point.
         clearance = (solution.lowest[:, 1] - solution.highest[:, 0]) / 2
         stretch = np.divide(margin, clearance, np.full(len(margin), np.inf), where=clearance > 0)
-        return solution.squared_norm * (stretch**2 + 1) / 2 - 2 * margin  # type: ignore[no-any-return]
+        return solution.squared_norm * (stretch**2 + 1) / 2 - 2 * margin
 
     def machines(self, duals: Duals, solution: Solution) -> Machines:
         overlap = solution.lowest[:, 1] <= solution.highest[:, 0]

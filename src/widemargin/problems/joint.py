@@ -26,7 +26,7 @@ class JointMachine:
                 f"multi_class='crammer_singer' has no intercept, so it needs a positive definite "
                 f"kernel, and {kernel!r} is not one. Use multi_class='ovo' or 'ovr'."
             )
-        if C == np.inf:
+        if np.inf == C:
             raise ValueError("multi_class='crammer_singer' needs a finite C.")
         self._training, self._scheme, self._costs = training, scheme, C * training.weights
         self._matrix = training.matrix(kernel, team)

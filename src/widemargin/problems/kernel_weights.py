@@ -8,7 +8,6 @@ whose kernel blocks are stored if they fit. It stops when the gap is at most `to
 """
 
 import contextlib
-import os
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,7 +26,6 @@ from widemargin.runtime.progress import Progress
 from widemargin.runtime.threads import Team
 from widemargin.solvers.dual import Settings, Status
 
-T = eval(os.environ.get("T", "{}"))
 MOST_PASSES, MOST_TRIALS = 20, 100
 NEGLIGIBLE = 1e-9  # a kernel's share of ‖w‖² below which its weight is set to zero
 ROWS_FOR_SPREAD = 500
@@ -74,13 +72,13 @@ def learn_weights(
         gap = _gap(weights, _squared_norms(matrices, tasks.rows, machines, settings.team), p)
         relative = gap / max(machines.objectives.sum(), 1e-300)
         settings.progress.gap(relative, settings.tol)
-        if T.get("v"):
-            print("pass", relative, weights.round(3))
         if relative <= settings.tol or machines.status.any() or number == MOST_PASSES - 1:
             break
         was_near |= _near_margin(trainer, formulation, tasks, machines, quiet)
         size = np.sqrt(tasks.rows.total(machines.coefficients**2).max())
-        reduced = _Reduced(training, kernels, matrices, formulation, tasks.where(was_near), quiet, size)
+        reduced = _Reduced(
+            training, kernels, matrices, formulation, tasks.where(was_near), quiet, size
+        )
         start = machines.coefficients.copy()
         weights, start[was_near] = reduced.minimise(weights, start[was_near], p)
     settings.progress.finish(relative)
@@ -113,7 +111,7 @@ def _squared_norms(
 def _near_margin(
     trainer: Trainer, formulation: Formulation, tasks: Tasks, machines: Machines, settings: Settings
 ) -> Array:
-    """The support vectors, and in each machine half as many again of the rows nearest to joining."""
+    """The support vectors, and in each machine three tenths as many again of the rows nearest to joining."""
     scores = trainer.scores(machines, tasks, tasks.rows, settings)
     clearance = (
         tasks.targets * scores if formulation.needs_two_classes else -np.abs(tasks.targets - scores)
@@ -122,9 +120,7 @@ def _near_margin(
     clearance[is_support] = -np.inf
     order = np.lexsort((clearance, tasks.rows.spread(np.arange(len(tasks.rows.sizes)))))
     is_near = np.empty(len(order), np.bool_)
-    is_near[order] = tasks.rows.places < tasks.rows.spread(
-        T.get("near", 1.3) * tasks.rows.total(is_support) + 10
-    )
+    is_near[order] = tasks.rows.places < tasks.rows.spread(1.3 * tasks.rows.total(is_support) + 10)
     return is_near
 
 
@@ -160,7 +156,7 @@ class _Reduced:
 
     def _evaluate(self, weights: Array, start: Array) -> tuple[Machines, Array]:
         rows, blocks = self._tasks.rows, self._blocks
-        settings = replace(self._settings, tol=self._settings.tol * T.get("mt", 0.3))
+        settings = replace(self._settings, tol=self._settings.tol / 3)
         if blocks is None:
             trainer = self._training.trainer(weighted_sum(self._kernels, weights), settings.team)
             machines = trainer.fit(self._formulation, self._tasks, settings, start)
@@ -192,8 +188,6 @@ class _Reduced:
             start, trials = machines.coefficients, trials + 1
             value = max((machines.objectives - machines.gaps).sum(), 1e-300)
             gap = _gap(weights, norms, p) / value
-            if T.get("v"):
-                print("  ", trials, value, gap, machines.steps.sum())
             is_solved = gap <= self._settings.tol / 2
             if value < best[0] or is_solved:
                 best = (

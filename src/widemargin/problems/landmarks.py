@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from widemargin.backends.duplicates import find_copies
-from widemargin.backends.landmarks import Similarities, Transformed
+from widemargin.backends.landmarks import Similarities
 from widemargin.backends.operator import Operator
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.runtime.arrays import Array, Rows
@@ -46,10 +46,9 @@ def whitening(kernel: Kernel, landmarks: Rows, team: Team) -> Basis:
 def landmark_operator(
     kernel: Kernel, X: Rows, rows: Array, landmarks: Rows, basis: Basis | None, settings: Settings
 ) -> Operator:
-    used = landmarks if basis is None else landmarks[basis.used]
-    similarities = Similarities(kernel, X, used, settings.team).take(rows)
-    operator = similarities.cheapest(settings.cache_bytes, settings.team)
-    return operator if basis is None else Transformed(operator, basis.matrix)
+    used, matrix = (landmarks, None) if basis is None else (landmarks[basis.used], basis.matrix)
+    similarities = Similarities(kernel, X, used, settings.team, matrix).take(rows)
+    return similarities.cheapest(settings.cache_bytes, settings.team)
 
 
 def distinct_sample(

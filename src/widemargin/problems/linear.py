@@ -30,7 +30,7 @@ class LinearFit:
 
 def loss_named(name: str, targets: Array, weights: Array, C: float, epsilon: float = 0.0) -> Loss:
     """`targets` has a column for each machine: ±1 for a class. `weights` are all above zero."""
-    is_hard = C == np.inf
+    is_hard = np.inf == C
     if is_hard and name not in ("hinge", "squared_hinge"):
         raise ValueError(f"C=inf asks for a hard margin, which the {name} loss does not have.")
     costs = (
@@ -48,6 +48,7 @@ def loss_named(name: str, targets: Array, weights: Array, C: float, epsilon: flo
 
 def fit_linear(
     operator: Operator, loss: Loss, settings: Settings, *, has_free_intercept: bool, is_l1: bool,
+    is_collinear: bool = False,
     start: Affine | None = None,
 ) -> LinearFit:  # fmt: skip
     offsets = np.zeros(loss.targets.shape[1])
@@ -56,7 +57,9 @@ def fit_linear(
         loss.targets = loss.targets - offsets  # the intercept takes it up; digits are kept
     weights = start and operator.join(start.weights, start.intercepts - offsets)
     with np.errstate(over="ignore", invalid="ignore"):
-        fits = solve_linear(Problem(operator, loss, has_free_intercept, is_l1), settings, weights)
+        fits = solve_linear(
+            Problem(operator, loss, has_free_intercept, is_l1, is_collinear), settings, weights
+        )
     status = np.array([fit.status for fit in fits])
     objectives = np.concatenate([fit.objective for fit in fits])
     is_hard = isinstance(loss, Piecewise) and loss.is_hard

@@ -19,9 +19,9 @@ from widemargin.runtime.arrays import Array, Ragged, Rows
 from widemargin.runtime.threads import Team, single_threaded_blas
 from widemargin.solvers.certificate import certify
 from widemargin.solvers.dual import Settings, Status
+from widemargin.solvers.linear.directions import MOST_FACTORISED
 from widemargin.solvers.linear.newton import newton
 from widemargin.solvers.linear.problem import Problem
-from widemargin.solvers.linear.route import MOST_FACTORISED
 from widemargin.solvers.selection import make_feasible
 
 NEWTON_STEPS = 60  # about how many it takes
@@ -106,8 +106,8 @@ def _by_newton(table: Table, formulation: Formulation, task: Tasks, settings: Se
     loss, duals = formulation.primal_loss(task), formulation.duals(task)
     assert loss is not None
     table = table.take(task.rows.items)
-    problem = Problem(table, loss, has_free_intercept=True)
-    fit = newton(problem, settings, np.zeros((table.width, 1)), is_direct=True, on_kkt=True)
+    problem = Problem(table, loss, has_free_intercept=True, is_collinear=True)
+    fit = newton(problem, settings, np.zeros((table.width, 1)), on_kkt=True)
     if fit.status == Status.NO_MARGIN:
         raise ValueError(INSEPARABLE)
     beta = formulation.start(duals, fit.beta[:, 0])

@@ -45,7 +45,7 @@ class Scheme(ABC):
         return scores
 
     def winners(self, scores: Array, break_ties: bool) -> Array:
-        return self.class_scores(scores).argmax(axis=1)  # type: ignore[no-any-return]
+        return self.class_scores(scores).argmax(axis=1)
 
     def tasks(self, classes: Array, weights: Array) -> tuple[Tasks, Array]:
         """The machines to fit, and each entry's column."""
@@ -101,7 +101,7 @@ class OneAgainstOne(Scheme):
 
     def signs(self, classes: Array) -> Array:
         own = classes[:, None]
-        return (own == self.positive) * 1.0 - (own == self.negative)  # type: ignore[no-any-return]
+        return (own == self.positive) * 1.0 - (own == self.negative)
 
     def rows(self, classes: Array) -> Ragged:
         edges = classes.searchsorted(np.arange(self.classes + 1))
@@ -116,12 +116,12 @@ class OneAgainstOne(Scheme):
     def class_scores(self, scores: Array) -> Array:
         """Votes, plus less than a third of a vote for confidence, as in scikit-learn."""
         votes, confidence = self._count(scores)
-        return votes + confidence / (3 * (np.abs(confidence) + 1))  # type: ignore[no-any-return]
+        return votes + confidence / (3 * (np.abs(confidence) + 1))
 
     def winners(self, scores: Array, break_ties: bool) -> Array:
         if break_ties:
             return super().winners(scores, break_ties)
-        return self._count(scores)[0].argmax(axis=1)  # type: ignore[no-any-return]
+        return self._count(scores)[0].argmax(axis=1)
 
     def log_probabilities(self, log_odds: Array) -> Array:
         """The p that best fits `p[i] / p[j]` to the pairs' odds (Wu, Lin and Weng, JMLR 2004)."""

@@ -1,6 +1,5 @@
 """Fitting many machines over one kernel matrix, in batches that share the threads."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -14,10 +13,9 @@ from widemargin.runtime.threads import Team
 from widemargin.solvers.decomposition import solve
 from widemargin.solvers.dual import Settings
 
-T = eval(os.environ.get("T", "{}"))
 # Small problems are solved in step to spread Python's cost, but a batch's cache must stay warm.
-BATCH_ENTRIES = T.get("be", 20_000)
-BATCH_PAIRS = T.get("bp", 16_000_000)
+BATCH_ENTRIES = 20_000
+BATCH_PAIRS = 16_000_000
 
 
 class Trainer:
@@ -49,7 +47,9 @@ class Trainer:
         is_real = np.abs(balance) < tasks.rows.sizes
         if is_real.all():
             return self._fit(formulation, tasks, settings, start)
-        machines = Machines.constant(len(tasks.targets), CERTAIN_SCORE * np.sign(balance), self._width)
+        machines = Machines.constant(
+            len(tasks.targets), CERTAIN_SCORE * np.sign(balance), self._width
+        )
         if is_real.any():
             entries = tasks.rows.spread(is_real)
             start = None if start is None else start[entries]

@@ -53,4 +53,4 @@ def scratch(name: str, size: int, dtype: Any) -> Array:
             return aligned(size, dtype)
         space = aligned(min(2 * length, _LARGEST_KEPT), np.uint8)
         setattr(_kept, name, space)
-    return space[:length].view(dtype)  # type: ignore[no-any-return]
+    return space[:length].view(dtype)

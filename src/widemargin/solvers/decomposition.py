@@ -29,8 +29,7 @@ KEPT_SHARE = 0.8  # of a block, at most, is free entries of the last one
 LARGEST_WHOLE = 5000  # a problem with no more active entries is one block
 # A block is solved until its violation falls to this share; a whole problem, as far as float32 can.
 BLOCK_REDUCTION, WHOLE_REDUCTION = 0.2, 1e-4
-T = eval(__import__('os').environ.get('T', '{}'))
-STEPS_PER_ENTRY, FEWEST_STEPS = T.get('spv', 4), T.get('sp0', 2000)  # in a round, before shrinking and Newton get a turn
+STEPS_PER_ENTRY, FEWEST_STEPS = 4, 2000  # in a round, before shrinking and Newton get a turn
 SHRINK_BELOW = 0.8  # shrink when no more than this share of the active entries would stay
 AUDITS_IN_FLOAT32 = 4
 FLOAT32_LEEWAY = 100  # how many times `tol` its worst-case error may be; audits mend that much
@@ -182,7 +181,8 @@ class _Solver:
         self.smo_cycles += cycles.sum()
         self.cycles_since_newton += cycles
         tolerances = np.broadcast_to(self.tolerance, cycles.shape)
-        self.cycles_since_newton[descend_faces(work, self.box, self.cycles_since_newton, tolerances)] = 0
+        descended = descend_faces(work, self.box, self.cycles_since_newton, tolerances)
+        self.cycles_since_newton[descended] = 0
 
     def _shrink(self) -> None:
         active, cache = self.work.active, self.work.active_matrix

@@ -11,12 +11,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from widemargin.runtime.arrays import Array, Ragged
+from widemargin.runtime.compiler import reducing
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.selection import make_feasible
 from widemargin.solvers.workspace import Workspace
-from widemargin.runtime.compiler import reducing
 
-T = eval(__import__('os').environ.get('T', '{}'))
 MOST_FREE = 3000
 FEWEST_HELD, HELD_SHARE = 30, 0.25  # how many may meet their bounds in one descent
 LEAST_CYCLES = 1.5e6  # of a descent, with the Python around it
@@ -34,7 +33,7 @@ def descend_faces(work: Workspace, box: Any, allowances: Array, tolerances: Arra
     is_free = (lower[variables] < beta[variables]) & (beta[variables] < upper[variables])
     free = Ragged(variables, active.bounds * sides).where(is_free)
     sizes = free.sizes.astype(float)
-    is_due = allowances > T.get('nw', 1) * (LEAST_CYCLES + 90 * sizes**2 + sizes**3 / 8)
+    is_due = allowances > LEAST_CYCLES + 90 * sizes**2 + sizes**3 / 8
     is_due &= (sizes > 2) & (sizes <= MOST_FREE)
     if not is_due.any():
         return is_due
@@ -55,7 +54,13 @@ def descend_faces(work: Workspace, box: Any, allowances: Array, tolerances: Arra
 
 
 def _descend(
-    matrix: Array, pulls: Array, beta: Array, lower: Array, upper: Array, groups: Array, ridge: float
+    matrix: Array,
+    pulls: Array,
+    beta: Array,
+    lower: Array,
+    upper: Array,
+    groups: Array,
+    ridge: float,
 ) -> None:
     """Improve `beta` in place. `matrix` is the kernel's, among these variables, and is used up."""
     size = np.abs(matrix.diagonal()).max() or np.abs(matrix).max()

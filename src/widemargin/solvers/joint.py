@@ -8,7 +8,6 @@ block and its own step, which solves for one row exactly (Crammer and Singer, JM
 when, in float64, no row's KKT violation is above `tol`.
 """
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +22,9 @@ from widemargin.solvers.dual import Settings, Status
 from widemargin.solvers.simplex import project_row
 from widemargin.solvers.workspace import Workspace
 
-T = eval(os.environ.get("T", "{}"))
-BLOCK_ROWS = T.get("jb", 512)
-BLOCK_REDUCTION = T.get("jr", 0.3)
+BLOCK_ROWS = 2048
+FEWEST_BLOCK_ROWS = 256
+BLOCK_REDUCTION = 0.3
 SWEEPS_OF_A_BLOCK = 100
 
 
@@ -66,15 +65,24 @@ def solve_joint(
                 break
             continue
         settings.progress.gap(worst, settings.tol)
-        keep = clearances < T.get("js", 1.0) * worst
-        if settings.shrinking and keep.mean() < SHRINK_BELOW and work.active_matrix.worth_restarting(keep.mean()):
+        keep = clearances < worst
+        if (
+            settings.shrinking
+            and keep.mean() < SHRINK_BELOW
+            and work.active_matrix.worth_restarting(keep.mean())
+        ):
             work.shrink(keep)
             continue
         # Rows of the last block that are still on the margin are likely to move again.
-        priority = violations + worst * T.get("jk", 0.3) * np.isin(active, block) * (
-            clearances <= 0
+        priority = violations + worst * BLOCK_REDUCTION * np.isin(active, block) * (clearances <= 0)
+        size = min(
+            BLOCK_ROWS,
+            max(FEWEST_BLOCK_ROWS, len(rows) // 8),
+            np.count_nonzero(priority),
         )
-        block = active[np.argsort(-priority)[: min(BLOCK_ROWS, np.count_nonzero(priority))]]
+        block = np.sort(
+            active[np.argsort(-priority)[:size]]
+        )  # by class, so that tiles skip the rest
         entries, before = Ragged.single(block), beta[block]
         square = work.active_matrix.block(entries)
         square.fetch(Ragged.single(np.arange(len(block))))

@@ -14,12 +14,11 @@ from widemargin.runtime.arrays import Array, Ragged
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.dual import Duals, Settings, Solution
 
-T = eval(__import__("os").environ.get("T", "{}"))
-FEWEST_ROWS = T.get("fr", 6000)
+FEWEST_ROWS = 6000
 STRIDE = 8  # the entries are already in a shuffled order
 BOUND_FACTOR = 2.0  # less than the stride, because a smoother function ranks better
 SAMPLE_TOL = 0.1
-FEWEST_BOUNDED = T.get("fbo", 0.15)  # below this share of the sample, a start from zero is as fast
+FEWEST_BOUNDED = 0.15  # below this share of the sample, a start from zero is as fast
 
 
 def sampled_start(
@@ -38,8 +37,16 @@ def sampled_start(
     target, group = duals.target[some].copy(), duals.group[some].copy()
     box = BOUND_FACTOR * duals.lower[some], BOUND_FACTOR * duals.upper[some]
     rows, sums = Ragged.single(duals.rows.items[some].copy()), BOUND_FACTOR * share * duals.sums
-    sample = replace(duals, rows=rows, target=target, lower=box[0], upper=box[1], group=group, sums=sums)
-    rough = replace(settings, tol=SAMPLE_TOL, max_steps=20 * size // STRIDE, progress=Progress(), needs_proof=False)
+    sample = replace(
+        duals, rows=rows, target=target, lower=box[0], upper=box[1], group=group, sums=sums
+    )
+    rough = replace(
+        settings,
+        tol=SAMPLE_TOL,
+        max_steps=20 * size // STRIDE,
+        progress=Progress(),
+        needs_proof=False,
+    )
     solution = solve(matrix, sample, rough)
     is_bounded = np.abs(solution.beta) == BOUND_FACTOR * widths[some]
     if is_bounded.sum() < FEWEST_BOUNDED * len(is_bounded) and not duals.sums.any():

@@ -8,7 +8,6 @@ Most entries never move, so kernel rows are fetched on demand: the steps use onl
 rows are at hand, and between runs of steps the worst of the waiting violators ask for theirs.
 """
 
-import os
 from typing import Any
 
 import numpy as np
@@ -31,16 +30,15 @@ from widemargin.runtime.simd import (
     store,
 )
 
-T = eval(os.environ.get("T", "{}"))
 # A block's working space has a row of pulls, a row of diagonal values, and four rows of offers for
 # each group. An offer is what must be added to an entry's pull (for a fall, to minus its pull) to
 # get that of its best variable; it is -inf if none can move that way.
 PULL, DIAGONAL, OFFERS = 0, 1, 2
 RISE, FALL, WAITING = 0, 1, 2
 # Steps go on until their violation is this share of the waiting entries'.
-PATIENCE = T.get("pat", 0.2)
+PATIENCE = 0.2
 # Stepping past a pair's own optimum speeds up ill-conditioned problems, as it does Gauss-Seidel.
-OVERSTEP = T.get("om", 1.3)
+OVERSTEP = 1.3
 NEGLIGIBLE = 0.25  # of the goal: a partner that is no further from the riser is passed over
 BINS = 128
 
@@ -217,7 +215,9 @@ def _advance(
             if is_first:
                 space[k] = (target[entry * sides] - values[entry] - middles[block, 0]) / unit
                 space[DIAGONAL * stride + k] = diagonal[first + k]
-            _set_offers(box, sides, entry, middles, block, unit, space, k, stride, starts[first + k] < 0)
+            _set_offers(
+                box, sides, entry, middles, block, unit, space, k, stride, starts[first + k] < 0
+            )
 
         while True:
             at_hand = whole = 0.0
@@ -226,7 +226,11 @@ def _advance(
                 at_hand = max(at_hand, rise + fall)
                 whole = max(whole, max(rise, waiting_rise) + max(fall, waiting_fall))
             goal = max(1.0, PATIENCE * whole)
-            if whole <= 1 or at_hand <= max(1.0, 2 * PATIENCE * whole) or steps[block] >= step_limits[block]:
+            if (
+                whole <= 1
+                or at_hand <= max(1.0, 2 * PATIENCE * whole)
+                or steps[block] >= step_limits[block]
+            ):
                 break
             raised = lowered = group = settled = 0
             step, before = 0.0, steps[block]
@@ -241,11 +245,15 @@ def _advance(
                     continue
                 own = space[DIAGONAL * stride + i]
                 flattest = epsilon * abs(own) + tiny
-                j, violation = _find_partner(space, stride, offers + stride, matrix, raised, pull - NEGLIGIBLE, own, flattest)
+                j, violation = _find_partner(
+                    space, stride, offers + stride, matrix, raised, pull - NEGLIGIBLE, own, flattest
+                )
                 if not (violation + NEGLIGIBLE > goal and space[offers + stride + j] > -np.inf):
                     continue
                 lowered = starts[first + j]
-                curvature = max(own + space[DIAGONAL * stride + j] - 2.0 * matrix[raised + j], flattest)
+                curvature = max(
+                    own + space[DIAGONAL * stride + j] - 2.0 * matrix[raised + j], flattest
+                )
                 up = _side(box, sides, entries[first + i], group, 1)
                 down = _side(box, sides, entries[first + j], group, -1)
                 if up == down:  # only rounding can pair a variable with itself
@@ -259,7 +267,18 @@ def _advance(
                 beta[down] = lower[down] if room_down <= move * (1 + 1e-12) else beta[down] - move
                 if not (was_free and beta[up] < upper[up] and lower[down] < beta[down]):
                     for k in (i, j):
-                        _set_offers(box, sides, entries[first + k], middles, block, unit, space, k, stride, False)
+                        _set_offers(
+                            box,
+                            sides,
+                            entries[first + k],
+                            middles,
+                            block,
+                            unit,
+                            space,
+                            k,
+                            stride,
+                            False,
+                        )
                 step, settled = move / unit, 0
                 steps[block] += 1
             if steps[block] == before:

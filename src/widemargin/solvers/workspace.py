@@ -65,7 +65,9 @@ class Workspace:
         self.values[slice(None) if self.all_active else self.active.items] += product
 
     def advance_exactly(self, entries: Ragged, changes: Array) -> None:
-        self.values[self.active.items] += self._product(self.matrix.exact, entries, changes, self.active)
+        self.values[self.active.items] += self._product(
+            self.matrix.exact, entries, changes, self.active
+        )
 
     def shrink(self, keep: Array) -> None:
         """Stop updating the active entries outside this mask."""
@@ -92,7 +94,9 @@ class Workspace:
         """The float64 matrix among some entries."""
         rows, stride = Ragged.single(self.rows.items[entries]), padded(len(entries), np.float64)
         out = scratch("square", len(entries) * stride, np.float64)
-        self.matrix.exact.fill(rows, rows, out, np.arange(len(entries)) * stride, self.settings.team)
+        self.matrix.exact.fill(
+            rows, rows, out, np.arange(len(entries)) * stride, self.settings.team
+        )
         return out.reshape(-1, stride)[:, : len(entries)].copy()
 
     def exact_values(self, entries: Ragged) -> Array:

@@ -6,7 +6,6 @@ are centred on their mean without being changed. It stops when the relative dual
 `tol`, or when its budget is spent, which means that the data are too badly scaled for it.
 """
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -23,13 +22,10 @@ from widemargin.solvers.linear.losses import Piecewise, best_response
 from widemargin.solvers.linear.problem import Fit, Problem
 from widemargin.solvers.simplex import project_row
 
-T = eval(os.environ.get("T", "{}"))
-INTERCEPT_WEIGHT = T.get(
-    "iw", 0.02
-)  # the augmented Lagrangian's, relative to the rows' mean squared norm
+INTERCEPT_WEIGHT = 0.02  # the augmented Lagrangian's, relative to the rows' mean squared norm
 # A problem that outlasts these epochs is ill-conditioned. Then each step goes past the row's own
 # optimum, and rows are dropped once they are inside a bound by a share of the worst violation.
-EASY_EPOCHS, OVERSTEP, CAUTION = 10, T.get("ov", 1.6), T.get("th", 0.2)
+EASY_EPOCHS, OVERSTEP, CAUTION = 10, 1.6, 0.2
 # Rows of `state`, which has a column for each problem.
 SUM, ALONG_MEAN, MULTIPLIER, GAP, GAIN = range(5)
 
@@ -49,7 +45,7 @@ def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> 
     state[GAIN] = start.objective - start.gap
     form = loss.form if isinstance(loss, Piecewise) else (0.0, 0.0, 1.0, False)
     shuffler = np.random.default_rng(0)
-    active, visits, threshold, strictness = np.arange(table.rows), 0, np.inf, T.get("st", 0.5)
+    active, visits, threshold, strictness = np.arange(table.rows), 0, np.inf, 0.5
     chunk = int(BETWEEN_INTERRUPTS / (table.row_length * sums.shape[1] + 50)) + 1
     epoch = 0
     while True:
@@ -71,8 +67,6 @@ def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> 
         estimate = float((problem.pooled(state[GAP]) / (np.abs(objective) + 1e-300)).max())
         settings.progress.gap(estimate, settings.tol)
         is_spent = epoch == settings.max_steps or visits + 100 * epoch > passes * table.rows
-        if T.get("v"):
-            print(epoch, len(active), estimate, worst)
         if estimate > strictness * settings.tol and not is_spent and len(active):
             continue
         weights = sums[:, :count].copy()
@@ -81,8 +75,6 @@ def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> 
         if problem.has_free_intercept:
             weights[-1] = (state[MULTIPLIER] - mean @ weights[:-1]) / table.constant
         fit = problem.certify(weights, beta, epoch, team)
-        if T.get("v"):
-            print("check", fit.relative_gap)
         if fit.relative_gap <= settings.tol:
             return replace(fit, status=Status.CONVERGED)
         if is_spent:
@@ -155,7 +147,9 @@ def _visit(
                 target, cost, old, pull = targets[row, c], costs[row, c], beta[row, c], pulls[c]
                 whole = curvature + bending / cost
                 lead = whole * (1 / overstep - 1)
-                changes[c], _ = best_response(form, target, cost, pull + (curvature + lead) * old, 1 / (whole + lead))
+                changes[c], _ = best_response(
+                    form, target, cost, pull + (curvature + lead) * old, 1 / (whole + lead)
+                )
                 excess = (abs(pull) if is_tube else target * pull) - epsilon
                 positive = max(excess, 0.0)
                 loss = cost * (positive * positive if bending else positive)

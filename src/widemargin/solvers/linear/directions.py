@@ -1,8 +1,5 @@
 """Newton directions: each solves the quadratic model of the objective in its own way."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 from scipy.linalg import lapack
 
@@ -12,7 +9,10 @@ from widemargin.solvers.linear.joint_loss import bend
 from widemargin.solvers.linear.losses import column_dots
 from widemargin.solvers.linear.problem import Problem
 
-MOST_CONJUGATE_STEPS = 500
+MOST_CONJUGATE_STEPS, CONJUGATE_PRECISION = 500, 0.1
+MOST_FACTORISED = 4000  # unknowns
+CHEAP_HESSIAN = 20  # passes; at or below this, a factorisation is the first choice
+CALL_CYCLES = 50_000
 
 
 def solve_positive(matrix: Array, right: Array) -> Array:
@@ -22,7 +22,7 @@ def solve_positive(matrix: Array, right: Array) -> Array:
         diagonal += jitter * np.abs(diagonal) + 1e-300
         _, solution, failed = lapack.dposv(matrix.T, right, lower=True)
         if not failed:
-            return solution  # type: ignore[no-any-return]
+            return solution
     return right / np.abs(diagonal)
 
 
@@ -33,7 +33,7 @@ def _ridge(problem: Problem) -> Array:
     return ridge
 
 
-class Direct:
+class _Direct:
     """Factorise the Hessian. Where few rows' curvature has changed, only those are summed."""
 
     def __init__(self, problem: Problem, team: Team) -> None:
@@ -41,7 +41,7 @@ class Direct:
         self._ridge = _ridge(problem)[:, 0]
         self._last: dict[int, tuple[Array, Array]] = {}
 
-    def __call__(self, gradient: Array, curvature: Array, busy: Array, precision: float) -> Array:
+    def __call__(self, gradient: Array, curvature: Array, busy: Array) -> Array:
         if self.problem.loss.is_joint:
             return self._joint(gradient, curvature)
         direction = np.zeros(gradient.shape)
@@ -81,9 +81,9 @@ class Direct:
         return solve_positive(square, -gradient.T.ravel()).reshape(count, width).T
 
 
-def conjugate(
-    problem: Problem, team: Team, gradient: Array, curvature: Array, busy: Array, precision: float
-) -> Array:
+def _conjugate(
+    problem: Problem, team: Team, gradient: Array, curvature: Array, busy: Array
+) -> tuple[Array, int]:
     """Conjugate gradients on all the columns side by side, with a diagonal preconditioner."""
     rows = (curvature * busy).any(axis=1).nonzero()[0]
     operator, curvature = problem.operator.take(rows), curvature[rows] * busy
@@ -106,7 +106,8 @@ def conjugate(
     residual = -gradient * busy
     search, direction = residual * inverse, np.zeros(gradient.shape)
     size = first_size = dots(residual, search)
-    for _ in range(MOST_CONJUGATE_STEPS):
+    steps = 0
+    while (steps := steps + 1) <= MOST_CONJUGATE_STEPS:
         bent = hessian_times(search)
         step = size / dots(search, bent)
         direction += step * search
@@ -114,12 +115,39 @@ def conjugate(
         residual -= bent
         scaled = residual * inverse
         size, last_size = dots(residual, scaled), size
-        if (size <= precision**2 * first_size)[busy].all():
+        if (size <= CONJUGATE_PRECISION**2 * first_size)[busy].all():
             break
         search *= size / last_size
         search += scaled
-    return direction
+    return direction, steps
 
 
-def direction_finder(problem: Problem, is_direct: bool, team: Team) -> Callable[..., Array]:
-    return Direct(problem, team) if is_direct else partial(conjugate, problem, team)
+class Directions:
+    """Conjugate gradients, until they take more passes than a factorisation would cost."""
+
+    def __init__(self, problem: Problem, team: Team) -> None:
+        self._problem, self._team, self._direct = problem, team, _Direct(problem, team)
+        self._passes = hessian_passes(problem)
+        self._is_direct = self._passes <= CHEAP_HESSIAN
+
+    def __call__(self, gradient: Array, curvature: Array, busy: Array) -> Array:
+        if self._is_direct:
+            return self._direct(gradient, curvature, busy)
+        direction, steps = _conjugate(self._problem, self._team, gradient, curvature, busy)
+        self._is_direct = steps > self._passes
+        return direction
+
+
+def hessian_passes(problem: Problem) -> float:
+    """What forming and factorising a Hessian costs, in passes over the rows for each column."""
+    operator = problem.operator
+    columns = problem.loss.targets.shape[1] if problem.loss.is_joint else 1
+    unknowns = operator.width * columns
+    if unknowns > MOST_FACTORISED:
+        return np.inf
+    if problem.is_collinear:
+        return 0.0  # whatever it costs, passes would cost more
+    outer = min(operator.width**2 / 16, operator.row_length**2 if operator.is_sparse else np.inf)
+    inner = 20 + operator.row_length * (3 if operator.is_sparse else 1)
+    rows, grams = operator.rows * columns**0.5, (columns**2 - 1) / 2
+    return (rows * outer + unknowns**3 / 20 + CALL_CYCLES * grams) / (rows * inner + CALL_CYCLES)

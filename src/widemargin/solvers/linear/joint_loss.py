@@ -19,7 +19,7 @@ class CrammerSinger(Kinked):
     def value(self, scores: Array) -> Array:
         own = np.einsum("ij,ij->i", scores, self.targets)
         worst = (scores + 1 - self.targets).max(axis=1) - own
-        return self.targets.T @ (self.costs[:, 0] * worst)  # type: ignore[no-any-return]
+        return self.targets.T @ (self.costs[:, 0] * worst)
 
     def reward(self, beta: Array) -> Array:
         return column_dots(beta, self.targets)
@@ -47,7 +47,7 @@ def bend(curvature: Array, direction: Array) -> Array:
     """Each row's curvature matrix times its direction."""
     total = np.einsum("ij->i", curvature) + np.finfo(float).tiny
     mean = np.einsum("ij,ij->i", curvature, direction) / total
-    return curvature * (direction - mean[:, None])  # type: ignore[no-any-return]
+    return curvature * (direction - mean[:, None])
 
 
 @compiled

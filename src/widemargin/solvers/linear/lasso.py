@@ -5,8 +5,8 @@ over them by coordinate descent with Anderson acceleration (Bertrand and Massias
 and backtracks. It stops when the relative duality gap is at most `tol`.
 """
 
-import os
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,11 @@ from widemargin.solvers.dual import Settings, Status
 from widemargin.solvers.linear.directions import solve_positive
 from widemargin.solvers.linear.problem import Fit, Problem
 
-T = eval(os.environ.get("T", "{}"))
 MOST_STEPS = 500
-FEWEST_ADDED = T.get("fa", 100)
+FEWEST_ADDED = 100
 EPOCHS_EXTRAPOLATED = 6
 MOST_EXTRAPOLATIONS = 200
+MODEL_PRECISION = 0.03  # of the first sweep's violation
 SUFFICIENT_DECREASE = 0.01
 
 
@@ -51,8 +51,6 @@ def proximal_newton(problem: Problem, settings: Settings, weights: Array) -> Fit
         direction[features, 0] = _minimise_model(
             root, own[features], pulled[features, 0], charges[features], team
         )
-        if T.get("v"):
-            print(step, gap, objective, len(features), np.count_nonzero(own), root.nnz)
         change = operator.times(direction, team)
         promised = (
             problem.penalty(weights + direction)
@@ -82,7 +80,7 @@ def _working_set(weights: Array, violations: Array, charges: Array) -> Array:
     return np.flatnonzero(is_kept)
 
 
-def _minimise_model(root: object, start: Array, pulls: Array, charges: Array, team: Team) -> Array:
+def _minimise_model(root: Any, start: Array, pulls: Array, charges: Array, team: Team) -> Array:
     """The d that nearly minimises `½‖root d‖² - pullsᵀd + chargesᵀ|start + d|`."""
     columns = (root.data, root.indices.astype(np.int32), root.indptr.astype(np.int64))
     weights, image = start.copy(), np.zeros(root.shape[0])
@@ -96,7 +94,7 @@ def _minimise_model(root: object, start: Array, pulls: Array, charges: Array, te
     for _ in range(MOST_EXTRAPOLATIONS):
         team.check()
         first, last = _epochs(*columns, squares, pulls, charges, weights, image, history)
-        goal = T.get("lg", 0.03) * first if goal is None else goal
+        goal = MODEL_PRECISION * first if goal is None else goal
         if last <= goal:
             break
         moves = np.diff(history, axis=0) * np.sqrt(squares)
@@ -106,7 +104,7 @@ def _minimise_model(root: object, start: Array, pulls: Array, charges: Array, te
             guess[(guess * weights <= 0) & (charges > 0)] = 0  # zeros stay exact, and signs stay
             if model(guess, guess_image := root @ (guess - start)) < model(weights, image):
                 weights, image = guess, guess_image
-    return weights - start  # type: ignore[no-any-return]
+    return weights - start
 
 
 @reducing

@@ -56,12 +56,12 @@ class Loss(ABC):
 
 def column_dots(left: Array, right: Array) -> Array:
     if left.shape[1] == 1:
-        return left[:, 0] @ right  # type: ignore[no-any-return]
-    return np.einsum("ij,ij->j", left, right)  # type: ignore[no-any-return]
+        return left[:, 0] @ right
+    return np.einsum("ij,ij->j", left, right)
 
 
 def column_sums(values: Array) -> Array:
-    return np.einsum("ij->j", values)  # type: ignore[no-any-return]
+    return np.einsum("ij->j", values)
 
 
 class Logistic(Loss):
@@ -143,8 +143,8 @@ class Piecewise(Kinked):
 
     def excess(self, scores: Array) -> Array:
         if self.is_tube:
-            return (np.abs(self.targets - scores) - self.epsilon).clip(min=0)  # type: ignore[no-any-return]
-        return (1 - self.targets * scores).clip(min=0)  # type: ignore[no-any-return]
+            return (np.abs(self.targets - scores) - self.epsilon).clip(min=0)
+        return (1 - self.targets * scores).clip(min=0)
 
     def value(self, scores: Array) -> Array:
         excess = self.excess(scores)

@@ -6,43 +6,37 @@ problem is piecewise quadratic, so only rows near the margin enter its Hessian, 
 a bound everywhere else. The method stops when the relative duality gap is at most `tol`.
 """
 
-import os
 from dataclasses import replace
 
 import numpy as np
 
 from widemargin.runtime.arrays import Array
 from widemargin.solvers.dual import Settings, Status
-from widemargin.solvers.linear.directions import direction_finder
+from widemargin.solvers.linear.directions import Directions
 from widemargin.solvers.linear.losses import Kinked, column_dots, column_sums
 from widemargin.solvers.linear.problem import Fit, Problem
 
-T = eval(os.environ.get("T", "{}"))
 MOST_STEPS = 2000
-NARROWING = T.get("nar", 0.25)  # of the rounding, each time the anchor moves
+NARROWING = 0.25  # of the rounding, each time the anchor moves
 NARROWEST = 1e-9  # relative to the first rounding; rounding errors grow as it narrows
 MOST_LINE_STEPS = 40
 MOST_IDLE_STEPS = 20
-CONJUGATE_PRECISION = T.get("cg", 0.1)
-INNER_PRECISION = T.get("inn", 0.1)
+INNER_PRECISION = 0.5  # the anchor moves when Newton's decrement is this share of its own move
+LINE_PRECISION = 0.1  # of the first slope
 THINNEST_MARGIN = 1e-7  # relative to the rows' spread
 
 
-def newton(
-    problem: Problem, settings: Settings, weights: Array, is_direct: bool, on_kkt: bool = False
-) -> Fit:
+def newton(problem: Problem, settings: Settings, weights: Array, on_kkt: bool = False) -> Fit:
     """With `on_kkt`, `tol` bounds the KKT violation instead, and `w = Aᵀβ` holds to rounding."""
     if problem.loss.is_smooth:
-        return _Newton(problem, settings, weights, is_direct).run()
-    return (_ToKKT if on_kkt else _Rounded)(problem, settings, weights, is_direct).run()
+        return _Newton(problem, settings, weights).run()
+    return (_ToKKT if on_kkt else _Rounded)(problem, settings, weights).run()
 
 
 class _Newton:
-    def __init__(
-        self, problem: Problem, settings: Settings, weights: Array, is_direct: bool
-    ) -> None:
+    def __init__(self, problem: Problem, settings: Settings, weights: Array) -> None:
         self.problem, self.settings, self.team = problem, settings, settings.team
-        self.find_direction = direction_finder(problem, is_direct, self.team)
+        self.find_direction = Directions(problem, self.team)
         self.weights, self.scores = weights.copy(), problem.operator.times(weights, self.team)
         self.beta, self.pulled = np.zeros(self.scores.shape), np.zeros(weights.shape)
         self.busy = np.ones(weights.shape[1], np.bool_)
@@ -68,7 +62,7 @@ class _Newton:
     def _step(self) -> None:
         problem = self.problem
         gradient = problem.penalised * self.weights - self.pulled
-        direction = self.find_direction(gradient, self.curvature, self.busy, CONJUGATE_PRECISION)
+        direction = self.find_direction(gradient, self.curvature, self.busy)
         self.decrement = -problem.pooled(column_dots(gradient, direction))
         self.change = problem.operator.times(direction, self.team)
         length = line_search(
@@ -89,14 +83,6 @@ class _Newton:
         gap = np.where(np.isfinite(gap), gap / (self.objective + 1e-300), np.inf)
         self.settings.progress.gap(gap.max(), self.settings.tol)
         self.busy &= gap > self.settings.tol
-        if T.get("v"):
-            print(
-                self.steps,
-                gap,
-                self.objective,
-                np.count_nonzero(self.curvature),
-                getattr(self.problem.loss, "softness", 0),
-            )
         if self.busy.any():
             return None
         fit = self._last_fit(Status.STALLED)
@@ -115,14 +101,12 @@ class _Newton:
 
 
 class _Rounded(_Newton):
-    def __init__(
-        self, problem: Problem, settings: Settings, weights: Array, is_direct: bool
-    ) -> None:
-        super().__init__(problem, settings, weights, is_direct)
+    def __init__(self, problem: Problem, settings: Settings, weights: Array) -> None:
+        super().__init__(problem, settings, weights)
         assert isinstance(problem.loss, Kinked)
         self.loss = problem.loss
         # A good start has few rows far from where they belong, so the rounding can start narrow.
-        share = T.get("s1", 0.25) if weights.any() else T.get("s0", 1.0)
+        share = NARROWING if weights.any() else 1.0
         self.loss.softness = share * self.loss.spread(self.scores)
         self.narrowest = NARROWEST * self.loss.softness
 
@@ -206,7 +190,7 @@ def line_search(
         for _ in range(MOST_LINE_STEPS):
             slope, curvature = problem.loss.along(scores, change, steps)
             slope = problem.pooled(slope + linear + steps * quadratic)
-            searching &= ~(np.abs(slope) <= T.get("ls", 0.1) * decrement)
+            searching &= ~(np.abs(slope) <= LINE_PRECISION * decrement)
             if not searching.any():
                 return steps
             low, high = np.where(slope < 0, steps, low), np.where(slope < 0, high, steps)

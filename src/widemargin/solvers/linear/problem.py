@@ -40,6 +40,8 @@ class Problem:
     loss: Loss
     has_free_intercept: bool
     is_l1: bool = False
+    #: Whether the features are known to be so alike that only a factorised Hessian will do.
+    is_collinear: bool = False
 
     @cached_property
     def penalised(self) -> Array:
@@ -74,7 +76,7 @@ class Problem:
     def _stretch(self, scores: Array) -> Array:
         """The factor that puts the worst row on the hard margin; zero if it is on the wrong side."""
         worst = (self.loss.targets * scores).min(axis=0)
-        return np.divide(1, worst, np.zeros(len(worst)), where=worst > 0)  # type: ignore[no-any-return]
+        return np.divide(1, worst, np.zeros(len(worst)), where=worst > 0)
 
     def dual_objective(self, beta: Array, pulled: Array) -> Array:
         """A lower bound on the objective, if β is balanced. `pulled` is `Aᵀβ`."""

@@ -1,6 +1,5 @@
 """Choosing a linear solver from the problem's shape, and sharing out its columns."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -11,25 +10,25 @@ from widemargin.runtime.arrays import Array
 from widemargin.runtime.threads import Team, single_threaded_blas
 from widemargin.solvers.dual import Settings, Status
 from widemargin.solvers.linear.coordinates import descend
+from widemargin.solvers.linear.directions import CHEAP_HESSIAN, hessian_passes
 from widemargin.solvers.linear.lasso import proximal_newton
 from widemargin.solvers.linear.losses import Kinked
 from widemargin.solvers.linear.newton import newton
 from widemargin.solvers.linear.problem import Fit, Problem
 from widemargin.solvers.linear.programme import solve_programme
 
-T = eval(os.environ.get("T", "{}"))
-MOST_FACTORISED = 4000  # unknowns
-# Newton's method is first choice if one Hessian and its factor cost at most this many passes.
-CHEAP_HESSIAN = T.get("ch", 20)
 FEWEST_PASSES, MOST_PASSES = 30, 1000  # of coordinate descent, before Newton's method takes over
-SAMPLED_SHARE = 8
+SAMPLED_SHARE, SAMPLE_TOL = 8, 1e-2
+FEWEST_ROWS_SAMPLED, ROWS_PER_FEATURE_SAMPLED = 16_000, 100
+RESUMED_SOFTNESS = 0.1
 LONG_ROW = 64  # values; from here on, reading the rows is the cost, so columns share each pass
 
 
 def solve_linear(problem: Problem, settings: Settings, start: Array | None = None) -> list[Fit]:
     """Solve every column, from the given weights if any. Each fit holds some adjacent columns."""
     count = problem.loss.targets.shape[1]
-    together = 1 if problem.is_l1 or problem.operator.row_length < LONG_ROW and _hessian_passes(problem) <= CHEAP_HESSIAN else LANES
+    is_apart = problem.operator.row_length < LONG_ROW and hessian_passes(problem) <= CHEAP_HESSIAN
+    together = 1 if is_apart or problem.is_l1 else LANES
     groups = 1 if problem.loss.is_joint else -(-count // together)
     parts = [slice(part[0], part[-1] + 1) for part in np.array_split(np.arange(count), groups)]
     progress = settings.progress.split(groups)
@@ -52,75 +51,43 @@ def solve_columns(problem: Problem, settings: Settings, start: Array | None) -> 
         if loss.is_smooth:
             return proximal_newton(problem, settings, weights)
         return solve_programme(problem, settings)
-    passes, steps = _hessian_passes(problem), 0
-    if passes < np.inf and not isinstance(operator, Table):
-        passes = 0  # features that must be made for each pass are too costly to pass over often
+    fit = Fit(weights, np.zeros(loss.targets.shape), *np.zeros((2, weights.shape[1])), 0)
     if start is not None:
-        fit = problem.certify(start, _response(problem, start, settings), 0, settings.team)
+        fit = _resume(problem, start, settings)
         if fit.relative_gap <= settings.tol:
             return replace(fit, status=Status.CONVERGED)
-    if (
-        passes > CHEAP_HESSIAN
-        and isinstance(loss, Kinked)
-        and isinstance(operator, Table)
-        and not problem.is_hard
-    ):
-        if start is None:
-            fit = Fit(weights, np.zeros(loss.targets.shape), *np.zeros((2, weights.shape[1])), 0)
+    passes = hessian_passes(problem)
+    has_coordinates = (
+        isinstance(loss, Kinked) and isinstance(operator, Table) and not problem.is_hard
+    )
+    if passes > CHEAP_HESSIAN and has_coordinates:
         fit = descend(problem, settings, fit, np.clip(5 * passes, FEWEST_PASSES, MOST_PASSES))
         if fit.status != Status.STALLED:
             return fit
-        weights, steps = fit.weights, fit.steps
         if settings.max_steps is not None:
-            settings = replace(settings, max_steps=settings.max_steps - steps)
-        passes = 0 if passes < np.inf else passes  # the data are badly scaled, so factorise
+            settings = replace(settings, max_steps=settings.max_steps - fit.steps)
+        problem, weights = replace(problem, is_collinear=True), fit.weights
     elif start is None:
-        weights = _from_sample(problem, settings, weights, passes <= CHEAP_HESSIAN)
-    is_direct = passes <= CHEAP_HESSIAN or (passes < np.inf and not loss.is_smooth)
-    fit = newton(problem, settings, weights, is_direct)
-    return replace(fit, steps=fit.steps + steps)
+        weights = _from_sample(problem, settings, weights)
+    finished = newton(problem, settings, weights)
+    return replace(finished, steps=finished.steps + fit.steps)
 
 
-def _response(problem: Problem, weights: Array, settings: Settings) -> Array:
-    """The β that these weights suggest. A kinked loss is anchored there."""
-    loss = problem.loss
-    if not loss.is_smooth:
-        loss.softness[:] = 0.1
-    return loss.respond(problem.operator.times(weights, settings.team))[0]
+def _resume(problem: Problem, weights: Array, settings: Settings) -> Fit:
+    """Earlier weights, with the β that they suggest."""
+    if isinstance(problem.loss, Kinked) and not problem.loss.is_smooth:
+        problem.loss.softness[:] = RESUMED_SOFTNESS
+    scores = problem.operator.times(weights, settings.team)
+    return problem.certify(weights, problem.loss.respond(scores)[0], 0, settings.team, scores)
 
 
-def _from_sample(problem: Problem, settings: Settings, weights: Array, is_direct: bool) -> Array:
+def _from_sample(problem: Problem, settings: Settings, weights: Array) -> Array:
     """With very many rows, a sample's solution is a start that saves most of the steps."""
-    rows, width = problem.operator.rows, problem.operator.width
-    if (
-        problem.is_hard
-        or rows < max(16_000, T.get("sw", 100) * width)
-        or settings.max_steps is not None
-    ):
+    rows = problem.operator.rows
+    is_tall = rows >= max(FEWEST_ROWS_SAMPLED, ROWS_PER_FEATURE_SAMPLED * problem.operator.width)
+    if problem.is_hard or not is_tall or settings.max_steps is not None:
         return weights
     sample = np.random.default_rng(0).random(rows) < 1 / SAMPLED_SHARE
     part = problem.take(sample.nonzero()[0], SAMPLED_SHARE)
-    rough = Settings(T.get("stol", 1e-2), settings.cache_bytes, team=settings.team)
-    return newton(part, rough, _from_sample(part, rough, weights, is_direct), is_direct).weights
-
-
-def _hessian_passes(problem: Problem) -> float:
-    """What forming and factorising a Hessian costs, in passes over the rows for each column."""
-    operator = problem.operator
-    columns = problem.loss.targets.shape[1] if problem.loss.is_joint else 1
-    unknowns = operator.width * columns
-    if unknowns > MOST_FACTORISED:
-        return np.inf
-    per_row = (
-        min(operator.row_length**2, operator.width**2 / 16)
-        if operator.is_sparse
-        else operator.width**2 / 16
-    )
-    one_pass = (
-        operator.rows * (20 + operator.row_length * (1 + 2 * operator.is_sparse)) * columns**0.5
-        + 50_000
-    )
-    return float(
-        (operator.rows * per_row * columns**0.5 + unknowns**3 / 20 + 50_000 * (columns**2 - 1) / 2)
-        / one_pass
-    )
+    rough = Settings(SAMPLE_TOL, settings.cache_bytes, team=settings.team)
+    return newton(part, rough, _from_sample(part, rough, weights)).weights
