@@ -44,7 +44,7 @@ class Unavailable(Exception):
 
 
 def read(name):
-    """From `NAME.npz` in the folder: `y`, and `X` or a CSR's `data`, `indices`, `indptr`, `shape`."""
+    """From `NAME.npz`: `y`, and `X` or a CSR matrix's `data`, `indices`, `indptr`, `shape`."""
     folder = os.environ.get("BENCHMARK_DATA")
     if folder and (path := Path(folder, f"{name}.npz")).exists():
         saved = np.load(path)

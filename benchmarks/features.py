@@ -1,4 +1,4 @@
-"""Each feature beside its fastest peer or a stated baseline. Rows: job, ours, theirs, ratio, check."""
+"""Each feature beside a peer or a baseline. Rows: job, ours, theirs, ratio, check."""
 
 import time
 import warnings
@@ -154,7 +154,8 @@ def kernel_weights():
     for p in (1, 2):
         model = wm.MultipleKernelSVC(parts, p=p, C=10)
         seconds, weights = fit_time(model, X, y), model.kernel_weights_
-        check = f"noise {weights[6:].sum() / weights.sum():.1%}; {model.score(X_test, y_test):.4f}, best view {single:.4f}"
+        share, score = weights[6:].sum() / weights.sum(), model.score(X_test, y_test)
+        check = f"noise {share:.1%}; {score:.4f}, best view {single:.4f}"
         report(f"p={p}, 12 kernels on mfeat", seconds, plain, check)
     X, y, _, _ = load("magic", 10_000)
     parts = [RBF(0.03), RBF(0.3), Laplacian(0.1), 0.1 * Linear()]

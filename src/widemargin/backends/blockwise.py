@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from widemargin.backends.matrix import KernelMatrix
-from widemargin.runtime.arrays import Array, Ragged, Rows
+from widemargin.runtime.arrays import Array, Ragged, Rows, densified
 from widemargin.runtime.threads import Team
 
 BLOCK_SIDE = 1024
@@ -55,8 +54,7 @@ class BlockwiseMatrix(KernelMatrix):
                     yield down, across, across.start - targets.bounds[segment], block
 
     def _evaluate(self, left: Rows, right: Rows) -> Array:
-        result = self._function(left, right)
-        block = np.asarray(result.toarray() if sparse.issparse(result) else result, np.float64)  # type: ignore[attr-defined]
+        block = np.asarray(densified(self._function(left, right)), np.float64)
         if block.shape != (expected := (left.shape[0], right.shape[0])):
             raise ValueError(
                 f"The kernel returned shape {block.shape} for {expected[0]} rows against "

@@ -77,7 +77,7 @@ def _term(value: float, column: int) -> np.uint64:
     """A value's part in its row's hash. Zero adds nothing, so dense and sparse rows agree."""
     bits = np.float64(value + 0.0).view(np.uint64)
     place = np.uint64(column + 1) * _MIXER
-    return (bits ^ (bits >> np.uint64(37))) * ((place ^ (place >> np.uint64(32))) | np.uint64(1))  # type: ignore[return-value]
+    return (bits ^ (bits >> np.uint64(37))) * ((place ^ (place >> np.uint64(32))) | np.uint64(1))
 
 
 @helper

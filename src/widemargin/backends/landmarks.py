@@ -11,7 +11,7 @@ from widemargin.backends.operator import Operator
 from widemargin.backends.table import Table
 from widemargin.backends.tiles import padded
 from widemargin.kernels.base import Kernel
-from widemargin.runtime.arrays import Array, Ragged, Rows
+from widemargin.runtime.arrays import Array, Ragged, Rows, rows_in_use
 from widemargin.runtime.memory import scratch
 from widemargin.runtime.threads import Team, single_threaded_blas
 
@@ -109,7 +109,7 @@ class Similarities(Operator):
                 return self._in_basis(values, 1.0) ** 2 @ own
             return self._in_basis(values @ own, own.sum(axis=0))
 
-        total = self._over(factors.any(axis=1).nonzero()[0], work, team)
+        total = self._over(rows_in_use(factors), work, team)
         return np.zeros((self.width, factors.shape[1])) + total
 
     def gram(self, factors: Array, team: Team) -> Array:

@@ -14,7 +14,7 @@ from widemargin.backends.packing import first_choice
 from widemargin.backends.row_loops import LANES
 from widemargin.backends.tiles import Packed
 from widemargin.kernels.formula import Base, Measure
-from widemargin.runtime.arrays import Array, Rows, read_only
+from widemargin.runtime.arrays import Array, Rows, read_only, rows_in_use
 from widemargin.runtime.memory import aligned, scratch
 from widemargin.runtime.threads import BETWEEN_INTERRUPTS, WORTH_A_THREAD, Team
 
@@ -37,7 +37,11 @@ class Table(Operator):
 
     def _read(self, values: Array, columns: Array, starts: Array) -> None:
         columns, starts = columns.astype(np.int32, copy=False), starts.astype(np.int64, copy=False)
-        self.data = (*map(read_only, (values, columns, starts)), self.centre, self.constant)
+        self.data: tuple[Any, ...] = (
+            *map(read_only, (values, columns, starts)),
+            self.centre,
+            self.constant,
+        )
         self.is_sparse, self.row_length = len(starts) > 0, len(values) / self.rows + 1
 
     @classmethod
@@ -110,7 +114,7 @@ class Table(Operator):
             row_loops.transposed_times(self.data, rows, lanes[part], weights, squared, out)
             return out
 
-        used = np.count_nonzero(factors[::61].any(axis=1)) * 61
+        used = len(rows_in_use(factors[::61])) * 61
         parts = self._in_parts(work, self.rows, self._cycles(used, lanes.shape[1]), team)
         return np.ascontiguousarray(sum(parts[1:], parts[0])[:, : factors.shape[1]])
 
@@ -172,7 +176,7 @@ def in_lanes(columns: Array) -> Array:
     """A float64 copy with one column, or with whole cache lines of them."""
     count = columns.shape[1]
     if count == 1 or (count % LANES == 0 and columns.ctypes.data % (8 * LANES) == 0):
-        return np.require(columns, np.float64, "CW")
+        return np.require(columns, np.float64, ["C", "W"])
     width = count + -count % LANES
     out = aligned(len(columns) * width, np.float64).reshape(-1, width)
     out[:, :count], out[:, count:] = columns, 0

@@ -27,7 +27,8 @@ class Machine(BaseEstimator):
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Store an `__init__`'s arguments unchanged, as scikit-learn requires."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        for name in list(arguments)[1:]:
+            setattr(self, name, arguments[name])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -71,7 +72,7 @@ class Machine(BaseEstimator):
         return self._fitted_model().scores(self._check_rows(X, reset=False), self._team(), then)
 
     def margins(self, X: Any) -> Array:
-        """The raw score f(x) of each machine: one value for each row, or a column for each machine."""
+        """The raw score f(x): a value for each row, or a column for each of several machines."""
         return squeezed(self._scores(X))
 
     def _warn_unless_converged(self, status: Array, reached: str) -> None:

@@ -53,7 +53,7 @@ class KernelClassifier(ClassifierMixin, BoundaryMachine):
             )
             self._scheme = scheme_for(self.multi_class, len(self.classes_))
             tasks, columns = self._scheme.tasks(training.classes, training.weights)
-            self._calibration = None
+            self._calibration: Any = None
             if self.probability:
                 main, inner = settings.progress.split(2)
                 machines, refit = self._fit_machines(
@@ -141,9 +141,9 @@ class KernelClassifier(ClassifierMixin, BoundaryMachine):
 
     @property
     def probA_(self) -> Array:
-        """With `probB_`: a pair's first class has the chance `1 / (1 + exp(A f + B))` against its second.
+        """With `probB_`: a pair's first class has the chance `1 / (1 + exp(A f + B))`.
 
-        As in scikit-learn, f is positive for that first class, so it is `-margins` with two classes.
+        As in scikit-learn, f is positive for that class, so with two classes it is `-margins`.
         """
         return -self._calibration[0] if self._calibration is not None else np.empty(0)
 

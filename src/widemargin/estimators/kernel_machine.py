@@ -1,4 +1,4 @@
-"""What the kernel estimators share: the choice of kernel, the fitted attributes and the geometry."""
+"""What the kernel estimators share: the choice of kernel, fitted attributes and geometry."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from widemargin.problems.expansion import Expansion
 from widemargin.problems.formulations import Formulation, Machines, OneClass, Tasks
 from widemargin.problems.training import Trainer
 from widemargin.problems.training_set import TrainingSet
-from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.arrays import Array, Rows, densified
 from widemargin.solvers.dual import Settings
 
 
@@ -77,7 +77,7 @@ class KernelMachine(Machine):
         """Where a warm start begins. Any start leads to the same model."""
         if not (self.warm_start and "_model" in vars(self)):
             return None
-        dual = self.dual_coef_.toarray() if sparse.issparse(self.dual_coef_) else self.dual_coef_
+        dual = densified(self.dual_coef_)
         if self.shape_fit_ != training.X.shape or len(dual) <= columns.max():
             return None
         return training.merge(self.support_, dual.T)[tasks.rows.items, columns]
@@ -108,11 +108,14 @@ class KernelMachine(Machine):
         self.duality_gap_ = float(machines.gaps.sum())
         self.objective_ = float(machines.objectives.sum())
         self._norms, self._reach = machines.norms, machines.reach
-        self._model = Affine(machines.normals, machines.intercepts) if machines.normals.size else Expansion(
-            self.kernel_, vectors, coefficients, machines.intercepts,
-            class_sizes=self.n_support_ if is_pairwise else None,
-            tolerance=min(self.tol, 1e-3) * self._rounding_share(training),
-        )  # fmt: skip
+        if machines.normals.size:
+            self._model = Affine(machines.normals, machines.intercepts)
+        else:
+            self._model = Expansion(
+                self.kernel_, vectors, coefficients, machines.intercepts,
+                class_sizes=self.n_support_ if is_pairwise else None,
+                tolerance=min(self.tol, 1e-3) * self._rounding_share(training),
+            )  # fmt: skip
         if self.fit_status_:
             self._warn_unless_converged(machines.status, self._shortfall())
 

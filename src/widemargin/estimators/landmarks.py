@@ -31,7 +31,7 @@ from widemargin.problems.landmarks import (
     landmark_operator,
     whitening,
 )
-from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.arrays import Array, Rows, rows_in_use
 from widemargin.runtime.threads import Team, single_threaded_blas, thread_count
 from widemargin.solvers.dual import Settings
 from widemargin.solvers.linear.losses import Loss
@@ -173,7 +173,7 @@ class _OnLandmarks(_HasLandmarks, PrimalMachine):
             theta = np.zeros((len(theta), landmarks.shape[0]))
             theta[:, basis.used] = model.weights @ basis.matrix.T
         self._publish(Affine(theta, model.intercepts))
-        used = np.atleast_2d(self.coef_).any(axis=0).nonzero()[0]
+        used = rows_in_use(np.atleast_2d(self.coef_).T)
         coefficients = np.atleast_2d(self.coef_).T[used]
         self._model = Expansion(
             kernel, landmarks[used], coefficients, self.intercept_, tolerance=1e-4
@@ -183,7 +183,7 @@ class _OnLandmarks(_HasLandmarks, PrimalMachine):
 class LandmarkSVC(_OnLandmarks, PrimalClassifier):
     """A kernel classifier for very many rows: a linear one on their similarities to landmarks.
 
-    `penalty` is `"kernel"` for θᵀMθ, with M the landmarks' kernel matrix; `"l2"` for θᵀθ; or `"l1"`.
+    `penalty` is `"kernel"` (θᵀMθ, with M the landmarks' kernel matrix), `"l2"` (θᵀθ) or `"l1"`.
     """
 
     _rules = {**PrimalClassifier._rules, **_LANDMARK_RULES, "penalty": one_of("kernel", "l2", "l1")}  # noqa: RUF012

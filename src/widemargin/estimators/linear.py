@@ -20,7 +20,7 @@ from widemargin.problems.linear import (
     loss_named,
 )
 from widemargin.problems.multiclass import OneAgainstRest
-from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.arrays import Array, Rows, densified
 from widemargin.solvers.dual import Settings
 from widemargin.solvers.linear.losses import Loss
 
@@ -46,10 +46,9 @@ class _OnFeatures(PrimalMachine):
             self.intercept_ = self.intercept_ if self.intercept_.any() else 0.0
 
     @property
-    def _model(self) -> Affine:  # type: ignore[override]
+    def _model(self) -> Affine:
         """Read from the public attributes, which users of scikit-learn may set by hand."""
-        weights = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
-        return Affine(np.atleast_2d(weights), np.atleast_1d(self.intercept_))
+        return Affine(np.atleast_2d(densified(self.coef_)), np.atleast_1d(self.intercept_))
 
 
 class LinearSVC(_OnFeatures, PrimalClassifier):

@@ -30,6 +30,7 @@ _ONE_KERNEL = one_of(*KERNEL_NAMES) | OWN_KERNEL
 
 
 class _LearnsWeights(KernelMachine):
+    kernel_weights_: Array
     _is_precomputed = False
     _rules = {  # noqa: RUF012
         "kernels": Rule(

@@ -139,7 +139,7 @@ def check_precomputed(X: Rows, training: bool) -> None:
         return
     if X.shape[0] != X.shape[1]:
         raise ValueError(
-            f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
+            f"Precomputed matrix must be a square matrix. Input is {X.shape[0]}x{X.shape[1]}."
         )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.kernels.formula import Combine, Formula, Function, Map, Measure, evaluate
-from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.arrays import Array, Rows, densified
 
 Columns = Sequence[int] | Sequence[str] | slice | int | str | Array
 
@@ -20,7 +20,7 @@ class Definiteness(IntEnum):
     """What a kernel's matrices are, from the weakest promise to the strongest."""
 
     INDEFINITE = 0
-    #: Positive on coefficients that sum to zero, which is all that a machine with an intercept needs.
+    #: Positive on coefficients that sum to zero, which is enough where there is an intercept.
     CONDITIONAL = 1
     POSITIVE = 2
 
@@ -61,7 +61,7 @@ class Features:
 
 
 class Kernel:
-    """A similarity between two rows. Kernels add, multiply, scale and are called on two sets of rows.
+    """A similarity between two rows. Kernels add, multiply, scale, and can be called.
 
     To write your own, subclass this and define `block`. As in scikit-learn, `__init__` should
     store each of its arguments under the same name; then a search can tune them.
@@ -182,7 +182,7 @@ class FromFunction(Kernel):
 
     def block(self, X: Rows, Z: Rows) -> Array:
         values = self.function(X, Z)
-        return values.toarray() if sparse.issparse(values) else np.asarray(values)  # type: ignore[attr-defined]
+        return np.asarray(densified(values))
 
 
 class _Pair(Kernel):

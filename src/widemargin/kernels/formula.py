@@ -39,7 +39,7 @@ class Combine(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """`base` of two rows, after taking `columns` (all if None) and multiplying them by `stretch`."""
+    """`base` of two rows, on their `columns` (all if None) times `stretch`."""
 
     base: Base
     stretch: float | Array = 1.0

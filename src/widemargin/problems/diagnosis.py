@@ -19,7 +19,7 @@ class Diagnosis:
     def __str__(self) -> str:
         finding = {
             "high bias": "High bias: the model is poor even on the rows that it was trained on",
-            "high variance": "High variance: the model is much better on its training rows than on others",
+            "high variance": "High variance: the model is much better on its training rows",
             "neither": "Neither bias nor variance stands out",
         }[self.verdict]
         return (
@@ -37,7 +37,7 @@ def diagnose(training: float, validation: float, baseline: float, has_width: boo
         verdict, remedy = "high variance", f"Lower C{width}. More rows would help."
     elif error > LARGE_ERROR:
         width = "narrow sigma (a higher gamma)" if has_width else "use the RBF kernel"
-        remedy = f"Raise C, or {width}. If a search found nothing better, the features may be too weak: more rows will not help."
+        remedy = f"Raise C, or {width}. More rows will not help; better features might."
         verdict = "high bias"
     else:
         verdict, remedy = "neither", "No change of C or sigma is called for."

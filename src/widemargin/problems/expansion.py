@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ class Expansion:
 
     @cached_property
     def _sources(self) -> tuple[TiledMatrix | BlockwiseMatrix, Ragged, Array]:
-        """The distinct vectors' matrix, a segment of them for each class, and their coefficients."""
+        """The distinct vectors' matrix, their segments by class, and their coefficients."""
         assert self.kernel is not None
         sizes = self._sizes
         everything = np.arange(len(self.coefficients))
@@ -100,7 +101,7 @@ class Expansion:
     def _chunk_scores(self, X: Rows, may_round: bool, team: Team) -> Array:
         if self.kernel is None:
             edges = bounds_of(self._sizes)
-            parts = [slice(first, end) for first, end in zip(edges, edges[1:], strict=False)]
+            parts = [slice(first, end) for first, end in pairwise(edges)]
             sums = [X[:, self.vectors[part]] @ self.coefficients[part] for part in parts]
             return _machine_scores(np.concatenate(sums), len(sums), self.intercepts)
         matrix, rows = self._sources[0].against(X, team), np.arange(X.shape[0])

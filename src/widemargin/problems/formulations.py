@@ -61,7 +61,7 @@ class Tasks(NamedTuple):
 
 @dataclass(frozen=True)
 class Machines:
-    """Fitted machines. The first two arrays have a value for each entry; the rest, for each machine."""
+    """Fitted machines. The first two arrays go by entry, and the rest by machine."""
 
     coefficients: Array
     usage: Array  # the share of its bound that a coefficient takes
@@ -78,10 +78,13 @@ class Machines:
     @classmethod
     def constant(cls, entries: int, intercepts: Array, width: int = 0) -> "Machines":
         """Machines with no support vectors."""
-        norms, violations, gaps, objectives = np.zeros((4, len(intercepts)))
-        counts = np.zeros((2, len(intercepts)), np.int64)
-        rest = (norms, np.ones(len(intercepts)), violations, gaps, objectives, *counts)
-        return cls(*np.zeros((2, entries)), intercepts, *rest, np.zeros((len(intercepts), width)))
+        count = len(intercepts)
+        return cls(
+            coefficients=np.zeros(entries), usage=np.zeros(entries), intercepts=intercepts,
+            norms=np.zeros(count), reach=np.ones(count), violations=np.zeros(count),
+            gaps=np.zeros(count), objectives=np.zeros(count), steps=np.zeros(count, np.int64),
+            status=np.zeros(count, np.int64), normals=np.zeros((count, width)),
+        )  # fmt: skip
 
     def part(self, machines: slice, entries: slice) -> "Machines":
         values = [getattr(self, item.name) for item in fields(self)]

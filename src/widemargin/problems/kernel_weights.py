@@ -1,4 +1,4 @@
-"""Learning the weights θ of a sum of kernels, with `θ ≥ 0` and `‖θ‖_p = 1` (Kloft et al., JMLR 2011).
+"""Learning weights `θ ≥ 0`, `‖θ‖_p = 1`, for a sum of kernels (Kloft et al., JMLR 2011).
 
 The machines' optimal objective J(θ) is convex, and its slope in θ_m is `-q_m / 2`, where
 `q_m = Σ βᵀK_mβ`. The duality gap is the machines' own plus `(‖q‖_dual - θᵀq) / 2`.
@@ -61,7 +61,7 @@ def learn_weights(
 ) -> Learned:  # fmt: skip
     matrices = [training.matrix(kernel, settings.team) for kernel in kernels]
     weights = np.ones(len(kernels)) if weights is None else weights
-    quiet, steps = replace(settings, progress=Progress()), 0
+    quiet, steps = replace(settings, progress=Progress()), np.zeros(len(tasks.rows.sizes), np.int64)
     was_near = np.zeros(len(tasks.targets), np.bool_)
     for number in range(MOST_PASSES):
         weights = weights / np.linalg.norm(weights, p)
@@ -111,7 +111,7 @@ def _squared_norms(
 def _near_margin(
     trainer: Trainer, formulation: Formulation, tasks: Tasks, machines: Machines, settings: Settings
 ) -> Array:
-    """The support vectors, and in each machine three tenths as many again of the rows nearest to joining."""
+    """Each machine's support vectors, and some of the rows that are nearest to joining them."""
     scores = trainer.scores(machines, tasks, tasks.rows, settings)
     clearance = (
         tasks.targets * scores if formulation.needs_two_classes else -np.abs(tasks.targets - scores)

@@ -55,7 +55,7 @@ def fit_linear(
     if has_free_intercept and isinstance(loss, Piecewise) and loss.is_tube:
         offsets = np.average(loss.targets, axis=0, weights=loss.costs)
         loss.targets = loss.targets - offsets  # the intercept takes it up; digits are kept
-    weights = start and operator.join(start.weights, start.intercepts - offsets)
+    weights = operator.join(start.weights, start.intercepts - offsets) if start else None
     with np.errstate(over="ignore", invalid="ignore"):
         fits = solve_linear(
             Problem(operator, loss, has_free_intercept, is_l1, is_collinear), settings, weights

@@ -55,7 +55,7 @@ class LinearTrainer(Trainer):
         else:
             trial = replace(settings, max_steps=patience) if has_newton else settings
             machines = self._by_smo(formulation, tasks, trial, start)
-        if has_newton and len(unfinished := machines.status.nonzero()[0]):
+        if has_newton and len(unfinished := machines.status.nonzero()[0].tolist()):
             progress = dict(zip(unfinished, settings.progress.split(len(unfinished)), strict=True))
 
             def finish(number: int, team: Team) -> None:

@@ -1,6 +1,7 @@
 """Fitting many machines over one kernel matrix, in batches that share the threads."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from widemargin.backends.matrix import KernelMatrix
 from widemargin.backends.stored import GATHER_COST, StoredMatrix
 from widemargin.problems.expansion import expand
 from widemargin.problems.formulations import CERTAIN_SCORE, Formulation, Machines, Tasks
-from widemargin.runtime.arrays import Array, Ragged
+from widemargin.runtime.arrays import Array, Ragged, in_use
 from widemargin.runtime.threads import Team
 from widemargin.solvers.decomposition import solve
 from widemargin.solvers.dual import Settings
@@ -25,7 +26,7 @@ class Trainer:
         self.matrix = matrix
 
     def share(self, values_needed: float, settings: Settings) -> Settings:
-        """Store the whole matrix if it fits and that saves work. Returns the memory that is left."""
+        """Store the whole matrix if it fits and that saves work. Returns the budget left."""
         fast, size = self.matrix.fast, len(self.matrix.diagonal) ** 2
         size_in_bytes = size * np.dtype(fast.dtype).itemsize
         pays = values_needed * (fast.cost - GATHER_COST) > size * (fast.cost + 2 * GATHER_COST)
@@ -98,7 +99,7 @@ class Trainer:
         width = len(class_edges) - 2 or len(machines.intercepts)
         coefficients = np.zeros((class_edges[-1], width))
         coefficients[tasks.rows.items, columns] = machines.coefficients
-        used = coefficients.any(axis=1)
+        used = in_use(coefficients)
         sources = Ragged(np.arange(len(used)), class_edges).where(used)
         matrix = self._precise_enough(machines, tasks, settings)
         return expand(matrix, sources, coefficients[used], rows, machines.intercepts, settings.team)
@@ -117,4 +118,4 @@ def _batches(sizes: Array) -> list[slice]:
     count = min(len(sizes), count + count % 2 if count > 1 else 1)
     numbers = ((load.cumsum() - load / 2) * (count / load.sum())).astype(np.int64)
     edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(sizes)]
-    return [slice(first, end) for first, end in zip(edges, edges[1:], strict=False)]
+    return [slice(first, end) for first, end in pairwise(edges)]

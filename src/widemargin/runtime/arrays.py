@@ -73,6 +73,19 @@ def bounds_of(sizes: Any) -> Array:
     return bounds
 
 
+def in_use(table: Array) -> Array:
+    """A mask of the rows that are not all zeros."""
+    return table[:, 0] != 0 if table.shape[1] == 1 else np.asarray(table.any(axis=1))
+
+
+def rows_in_use(table: Array) -> Array:
+    return in_use(table).nonzero()[0]
+
+
+def densified(table: Any) -> Array:
+    return table.toarray() if hasattr(table, "toarray") else table
+
+
 def read_only(array: Array) -> Array:
     """A C-ordered view that cannot be written, so that Numba compiles one signature for all."""
     view = np.ascontiguousarray(array).view()

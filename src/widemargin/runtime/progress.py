@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Progress:
-    """Tells `listener` the share of the job that is done, and the latest gap. By default, no one."""
+    """Tells `listener`, if any, the share of the job that is done and the latest gap."""
 
     def __init__(self, listener: Callable[[float, float], None] | None = None) -> None:
         self._listener = listener

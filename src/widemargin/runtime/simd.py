@@ -90,7 +90,7 @@ def load(_: Any, array: Any, index: Any, registers: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.get_value_type(vector)
-        return builder.load(_address(context, builder, array, *values[:2], kind), align=1)
+        return builder.load(_address(context, builder, array, values[0], values[1], kind), align=1)
 
     return vector(array, types.intp, registers), generate
 
@@ -109,7 +109,7 @@ def repeat(_: Any, array: Any, value: Any, registers: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, array, *values[:2], values[2].type)
+        address = _address(context, builder, array, values[0], values[1], values[2].type)
         builder.store(values[2], address, align=1)
 
     return (
@@ -123,7 +123,7 @@ def add_to(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         wide = ir.VectorType(ir.DoubleType(), vector.lanes)
-        address = _address(context, builder, array, *values[:2], wide)
+        address = _address(context, builder, array, values[0], values[1], wide)
         addend = values[2] if values[2].type == wide else builder.fpext(values[2], wide)
         builder.store(builder.fadd(builder.load(address, align=1), addend), address, align=1)
 
@@ -136,7 +136,7 @@ def at(_: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.get_value_type(array.dtype)
-        return builder.load(_address(context, builder, array, *values, kind))
+        return builder.load(_address(context, builder, array, values[0], values[1], kind))
 
     return array.dtype(array, types.intp), generate
 
@@ -146,7 +146,9 @@ def put(_: Any, array: Any, index: Any, value: Any) -> Any:
     """The reverse of `at`. Both count positions as if the array were flat."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, array, *values[:2], values[2].type))
+        builder.store(
+            values[2], _address(context, builder, array, values[0], values[1], values[2].type)
+        )
 
     return types.void(array, types.intp, array.dtype), generate
 
@@ -156,7 +158,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring `array[index]` into the cache. The index need not be valid."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, array, *values, cgutils.int8_t)
+        address = _address(context, builder, array, values[0], values[1], cgutils.int8_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type] + [cgutils.int32_t] * 3)
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         to_read, to_keep, as_data = map(cgutils.int32_t, (0, 3, 1))

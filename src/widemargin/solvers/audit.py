@@ -39,7 +39,7 @@ class Audit:
         self._travel += entries.total(changes[:, 0] ** 2)
 
     def noise(self) -> Array:
-        """For each problem, the error of a typical value if all its terms were as large as can be."""
+        """For each problem, a typical value's error if all its terms were as large as can be."""
         return np.finfo(self._work.matrix.dtype).eps * self._typical * np.sqrt(self._travel)
 
     def find_extremes(self) -> None:

@@ -78,7 +78,7 @@ def _descend(
 def _walk(
     factor: Array, pulls: Array, beta: Array, lower: Array, upper: Array, groups: Array, held: Array
 ) -> None:
-    """The matrix is `factorᵀ factor`. Each row of `held` takes one constraint out of its inverse."""
+    """The matrix is `factorᵀ factor`. Each row of `held` stands for one constraint."""
     size = len(beta)
     way, normal, is_free = pulls, np.empty(size), np.ones(size, np.bool_)
     _solve(factor, way)

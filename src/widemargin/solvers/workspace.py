@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.backends.cache import ActiveMatrix
 from widemargin.backends.matrix import OVERFLOW, KernelMatrix
 from widemargin.backends.tiles import padded
-from widemargin.runtime.arrays import Array, Ragged
+from widemargin.runtime.arrays import Array, Ragged, in_use
 from widemargin.runtime.memory import scratch
 from widemargin.solvers.dual import Settings
 
@@ -118,5 +118,5 @@ class Workspace:
 
 
 def _non_zero(entries: Ragged, coefficients: Array) -> tuple[Ragged, Array]:
-    used = coefficients[:, 0] != 0 if coefficients.shape[1] == 1 else coefficients.any(axis=1)
+    used = in_use(coefficients)
     return entries.where(used), coefficients[used]

@@ -53,13 +53,14 @@ def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> 
         overstep, caution = (1.0, 1.0) if epoch < EASY_EPOCHS else (OVERSTEP, CAUTION)
         is_whole, visits, epoch = len(active) == table.rows, visits + len(active), epoch + 1
         state[GAP], keep, worst = 0, np.empty(len(active), np.bool_), 0.0
-        for start in range(0, len(active), chunk):
+        for first in range(0, len(active), chunk):
             team.check()
-            worst = max(worst, _visit(
-                data, table.numbers, active[start : start + chunk], form, loss.is_joint,
-                loss.targets, loss.costs, along_mean, norms, mean @ mean, stiffness,
-                beta, sums, state, threshold, keep[start:], overstep,
-            ))  # fmt: skip
+            violation = _visit(
+                data, table.numbers, active[first : first + chunk], form, loss.is_joint,
+                loss.targets, loss.costs, along_mean, norms, float(mean @ mean), stiffness,
+                beta, sums, state, threshold, keep[first:], overstep,
+            )  # fmt: skip
+            worst = max(worst, violation)
         active, threshold = active[keep], caution * worst
         if problem.has_free_intercept:
             state[MULTIPLIER] += stiffness * state[SUM]
@@ -90,7 +91,7 @@ def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> 
 def _centre(
     problem: Problem, table: Table, settings: Settings
 ) -> tuple[Array, Array, Array, float]:
-    """The rows' mean; each row's product with it and centred squared norm; the intercept's weight."""
+    """The rows' mean; each row's product with it, and centred norm²; the intercept's weight."""
     norms = np.empty(table.rows)
     squared_norms(table.data, table.numbers, norms)
     if not problem.has_free_intercept:
@@ -106,9 +107,10 @@ def _centre(
 def _visit(
     table: Any, numbers: Array, rows: Array, form: tuple[float, float, float, bool], is_joint: bool,
     targets: Array, costs: Array, along_mean: Array, norms: Array, mean_norm: float,
-    stiffness: float, beta: Array, sums: Array, state: Array, threshold: float, keep: Array, overstep: float,
+    stiffness: float, beta: Array, sums: Array, state: Array, threshold: float, keep: Array,
+    overstep: float,
 ) -> float:  # fmt: skip
-    """Visit the rows in order and return the worst violation. Rows well inside a bound are dropped."""
+    """Visit the rows and return the worst violation. Rows well inside a bound are dropped."""
     count, worst = beta.shape[1], 0.0
     pulls, changes = np.zeros(sums.shape[1]), np.zeros(sums.shape[1])
     epsilon, bending, bound, is_tube = form

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from widemargin.runtime.arrays import Array
+from widemargin.runtime.arrays import Array, rows_in_use
 from widemargin.runtime.threads import Team
 from widemargin.solvers.linear.joint_loss import bend
 from widemargin.solvers.linear.losses import column_dots
@@ -45,7 +45,7 @@ class _Direct:
         if self.problem.loss.is_joint:
             return self._joint(gradient, curvature)
         direction = np.zeros(gradient.shape)
-        for column in busy.nonzero()[0]:
+        for column in busy.nonzero()[0].tolist():
             hessian = self._gram(column, np.ascontiguousarray(curvature[:, column])).copy()
             hessian.reshape(-1)[:: len(hessian) + 1] += self.problem.penalised[:, 0]
             hessian[-1, -1] = max(hessian[-1, -1], self._ridge[-1])
@@ -65,7 +65,7 @@ class _Direct:
 
     def _joint(self, gradient: Array, curvature: Array) -> Array:
         width, count = gradient.shape
-        rows = curvature.any(axis=1).nonzero()[0]
+        rows = rows_in_use(curvature)
         curvature, operator = curvature[rows], self.problem.operator.take(rows)
         shares = curvature / curvature.sum(axis=1, keepdims=True)
         hessian = np.zeros((count, width, count, width))
@@ -85,7 +85,7 @@ def _conjugate(
     problem: Problem, team: Team, gradient: Array, curvature: Array, busy: Array
 ) -> tuple[Array, int]:
     """Conjugate gradients on all the columns side by side, with a diagonal preconditioner."""
-    rows = (curvature * busy).any(axis=1).nonzero()[0]
+    rows = rows_in_use(curvature * busy)
     operator, curvature = problem.operator.take(rows), curvature[rows] * busy
     ridge = _ridge(problem)
 

@@ -73,7 +73,7 @@ def proximal_newton(problem: Problem, settings: Settings, weights: Array) -> Fit
 def _working_set(weights: Array, violations: Array, charges: Array) -> Array:
     is_kept = (weights != 0) | (charges == 0)
     waiting = np.flatnonzero((violations > 0) & ~is_kept)
-    room = max(FEWEST_ADDED, np.count_nonzero(is_kept))
+    room = max(FEWEST_ADDED, int(is_kept.sum()))
     if len(waiting) > room:
         waiting = waiting[np.argpartition(-violations[waiting], room)[:room]]
     is_kept[waiting] = True

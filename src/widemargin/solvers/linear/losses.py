@@ -1,4 +1,4 @@
-"""The losses, as the solvers need them. Arrays have a row for each row and a column for each problem.
+"""The losses, as the solvers need them. Arrays have a column for each problem.
 
 Each loss has a dual form, `loss(z) = max over β of reward(β) - β z`. The best β for a score z is
 the loss's *response*: minus its slope, and the row's coefficient in `w = Σ β x`.
@@ -23,7 +23,7 @@ class Loss(ABC):
     is_joint = False
 
     def __init__(self, targets: Array, costs: Array) -> None:
-        self.targets, self.costs = (np.require(a, np.float64, "CW") for a in (targets, costs))
+        self.targets, self.costs = (np.require(a, np.float64, ["C", "W"]) for a in (targets, costs))
 
     @abstractmethod
     def value(self, scores: Array) -> Array:

@@ -74,7 +74,7 @@ class Problem:
         )
 
     def _stretch(self, scores: Array) -> Array:
-        """The factor that puts the worst row on the hard margin; zero if it is on the wrong side."""
+        """The factor that puts the worst row on the hard margin, or zero if none can."""
         worst = (self.loss.targets * scores).min(axis=0)
         return np.divide(1, worst, np.zeros(len(worst)), where=worst > 0)
 

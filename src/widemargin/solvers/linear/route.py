@@ -51,7 +51,8 @@ def solve_columns(problem: Problem, settings: Settings, start: Array | None) -> 
         if loss.is_smooth:
             return proximal_newton(problem, settings, weights)
         return solve_programme(problem, settings)
-    fit = Fit(weights, np.zeros(loss.targets.shape), *np.zeros((2, weights.shape[1])), 0)
+    unknown = np.zeros(weights.shape[1])
+    fit = Fit(weights, np.zeros(loss.targets.shape), unknown, unknown, 0)
     if start is not None:
         fit = _resume(problem, start, settings)
         if fit.relative_gap <= settings.tol:
