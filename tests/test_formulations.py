@@ -89,6 +89,23 @@ def test_tube(primal):
     np.testing.assert_allclose(model.predict(X), (f + b).value, atol=1e-3)
 
 
+def test_hard_tube():
+    X, y = waves(rows=40)
+    model = SVR(C=np.inf, gamma=1, tol=1e-8).fit(X, y)
+    features = feature_map(rbf_kernel(X, gamma=1))
+    w, b = cp.Variable(features.shape[1]), cp.Variable()
+    best = minimum(cp.sum_squares(w) / 2, [cp.abs(y - features @ w - b) <= 0.1])
+    assert model.objective_ == pytest.approx(best, rel=1e-5)
+    for kernel in ("linear", "rbf"):
+        with pytest.raises(ValueError, match="inside the tube"):
+            SVR(C=np.inf, kernel=kernel).fit(np.r_[X, X[:1]], np.r_[y, y[0] + 1])
+
+
+def test_the_textbook_example_is_exact():
+    X, y = [[-2, -1], [-1, -1], [-1, -2], [1, 1], [1, 2], [2, 1]], [1, 1, 1, 2, 2, 2]
+    assert SVC(kernel="linear").fit(X, y).dual_coef_.tolist() == [[-0.25, 0.25]]
+
+
 def test_nu_tube(primal):
     seed, parameters, weights, norm, f, b = primal
     X, y = waves(seed, 60)

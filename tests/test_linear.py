@@ -160,7 +160,9 @@ def test_l1_min_c_is_where_the_first_weight_appears(loss, options, classes):
     X, y = blobs(1, classes=classes)
     edge = l1_min_c(X + 1, y, loss=loss, **options)
     for factor in (0.99, 1.01):
-        model = LinearSVC("l1", loss, C=factor * edge, tol=1e-10, **options).fit(X + 1, y)
+        model = LinearSVC(
+            "l1", loss, C=factor * edge, tol=1e-4 if options else 1e-10, **options
+        ).fit(X + 1, y)
         is_used = model.coef_.any() or ("intercept_scaling" in options and model.intercept_.any())
         assert is_used == (factor > 1)
 

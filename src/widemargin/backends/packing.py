@@ -177,7 +177,7 @@ def _medians(sample: Rows) -> tuple[Array, Array]:
     """Each column's median, or zero if that is as common; and the share of its other values."""
     count, width = sample.shape
     if not sparse.issparse(sample):
-        centre = np.sort(sample, axis=0)[count // 2].astype(np.float64)
+        centre = np.sort(np.ascontiguousarray(sample.T))[:, count // 2].astype(np.float64)
         unlike, filled = (sample != centre).sum(axis=0), (sample != 0).sum(axis=0)
         centre[filled <= unlike] = 0
         return centre, np.minimum(unlike, filled) / count

@@ -25,7 +25,8 @@ def one_of(*options: str | None) -> Rule:
 
 
 def number(text: str, holds: Callable[[Any], bool], kind: Any = Real) -> Rule:
-    return Rule(lambda v: isinstance(v, kind) and holds(v), text)
+    plain = (int, float) if kind is Real else (int,)  # quicker to test than an abstract class
+    return Rule(lambda v: isinstance(v, (*plain, kind)) and holds(v), text)
 
 
 def instance(text: str, *kinds: Any) -> Rule:
@@ -34,7 +35,7 @@ def instance(text: str, *kinds: Any) -> Rule:
 
 NONE = one_of(None)
 FLAG = instance("True or False", bool, np.bool_)
-FINITE = number("a finite number", np.isfinite)
+FINITE = number("a finite number", lambda v: abs(v) < np.inf)
 POSITIVE = number("a finite number above 0", lambda v: 0 < v < np.inf)
 NOT_NEGATIVE = number("a finite number of at least 0", lambda v: 0 <= v < np.inf)
 WHOLE = number("a whole number of at least 0", lambda v: v >= 0, Integral)

@@ -9,12 +9,13 @@ from widemargin.estimators.base import squeezed
 from widemargin.estimators.kernel_machine import KernelMachine
 from widemargin.estimators.parameters import POSITIVE
 from widemargin.estimators.validation import check_numbers, check_target, check_weights
-from widemargin.problems.formulations import Formulation, NuTube, Tasks, Tube
+from widemargin.problems.formulations import Formulation, HardTube, NuTube, Tasks, Tube
 from widemargin.runtime.arrays import Array
+
+UNREACHABLE_C = 1e12
 
 
 class KernelRegressor(RegressorMixin, KernelMachine):
-    _rules = {"C": POSITIVE}  # noqa: RUF012
     _sides = ("inside", "outside")
 
     def __sklearn_tags__(self) -> Any:
@@ -23,6 +24,8 @@ class KernelRegressor(RegressorMixin, KernelMachine):
         return tags
 
     def _formulation(self) -> Formulation:
+        if np.inf == self.C:
+            return HardTube(UNREACHABLE_C, float(self.epsilon))
         return Tube(float(self.C), float(self.epsilon))
 
     def _check_targets(self, y: Any, rows: int) -> Array:
@@ -80,6 +83,8 @@ class NuSVR(KernelRegressor):
 
     It stands in for `sklearn.svm.NuSVR`.
     """
+
+    _rules = {"C": POSITIVE}  # noqa: RUF012
 
     def __init__(
         self, *, nu: float = 0.5, C: float = 1.0, kernel: Any = "rbf", degree: int = 3,

@@ -279,6 +279,22 @@ class Tube(Formulation):
 
 
 @dataclass(frozen=True)
+class HardTube(Tube):
+    """The flattest f with every row inside the tube. `C` is a bound that it must stay far from."""
+
+    def machines(self, duals: Duals, solution: Solution) -> Machines:
+        plain = super().machines(duals, solution)
+        if (plain.usage > 1e-2).any() or (plain.status == Status.STALLED).any():
+            raise ValueError(
+                "No function of this kernel keeps every row inside the tube (C=inf). "
+                "Use a finite C or a larger epsilon."
+            )
+        # f is feasible for a tube that is wider by the violation, and this bounds that gap.
+        gaps = 2 * plain.violations * duals.rows.total(np.abs(plain.coefficients))
+        return replace(plain, gaps=gaps, objectives=plain.norms**2 / 2)
+
+
+@dataclass(frozen=True)
 class NuTube(Formulation):
     """As `Tube`, with epsilon chosen so that at most a share `nu` of the weight is outside."""
 

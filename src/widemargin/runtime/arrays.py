@@ -62,6 +62,8 @@ class Ragged(NamedTuple):
 
     def total(self, values: Array) -> Array:
         """The sum over each segment of one value for each item."""
+        if len(self.bounds) == 2:
+            return np.add.reduce(values, dtype=np.float64, keepdims=True)
         segments = np.arange(len(self.bounds) - 1)
         return np.bincount(self.spread(segments), values, len(segments))
 

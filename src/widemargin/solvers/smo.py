@@ -38,6 +38,7 @@ RISE, FALL, WAITING = 0, 1, 2
 # Steps go on until their violation is this share of the waiting entries'.
 PATIENCE = 0.2
 # Stepping past a pair's own optimum speeds up ill-conditioned problems, as it does Gauss-Seidel.
+# The first steps are exact, so that an easy problem gets its exact answer.
 OVERSTEP = 1.3
 NEGLIGIBLE = 0.25  # of the goal: a partner that is no further from the riser is passed over
 BINS = 128
@@ -260,7 +261,10 @@ def _advance(
                     continue
                 room_up, room_down = upper[up] - beta[up], beta[down] - lower[down]
                 move = (pull - space[j] + space[offers + stride + j]) * unit / curvature
-                move = min(move * OVERSTEP, min(room_up, room_down))
+                move = min(
+                    move * (OVERSTEP if steps[block] > size // 2 + 50 else 1.0),
+                    min(room_up, room_down),
+                )
                 was_free = lower[up] < beta[up] and beta[down] < upper[down]
                 # A variable that arrives within rounding of its bound is put exactly on it.
                 beta[up] = upper[up] if room_up <= move * (1 + 1e-12) else beta[up] + move

@@ -39,7 +39,8 @@ def proximal_newton(problem: Problem, settings: Settings, weights: Array) -> Fit
         pulled = operator.transposed_times(beta, team)
         gap = float(((objective - problem.dual_objective(beta, pulled)) / (objective + 1e-300))[0])
         settings.progress.gap(gap, settings.tol)
-        if gap <= settings.tol:
+        # Just above `l1_min_c`, zeros are within any usual `tol`, yet a feature is due to enter.
+        if gap <= (settings.tol if step or own.any() else 1e-14):
             fit = problem.certify(weights, beta, step, team, scores)
             if fit.relative_gap <= settings.tol:
                 return replace(fit, status=Status.CONVERGED)
