@@ -4,6 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from widemargin.estimators.adoption import from_sklearn
+    from widemargin.formats.libsvm_model import load_libsvm, save_libsvm
+    from widemargin.formats.onnx_model import to_onnx
+    from widemargin.formats.saved import load, save
     from widemargin.estimators.classifiers import SVC, NuSVC
     from widemargin.estimators.landmarks import LandmarkFeatures, LandmarkSVC, LandmarkSVR
     from widemargin.estimators.linear import LinearSVC, LinearSVR, l1_min_c
@@ -28,11 +32,15 @@ __all__ = [
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
-    "l1_min_c",
+    "from_sklearn", "l1_min_c", "load", "load_libsvm", "save", "save_libsvm", "to_onnx",
 ]
 
 # Imported on first use, so that a command's help does not wait for scikit-learn and Numba.
 _HOMES = {
+    "estimators.adoption": ("from_sklearn",),
+    "formats.libsvm_model": ("load_libsvm", "save_libsvm"),
+    "formats.onnx_model": ("to_onnx",),
+    "formats.saved": ("load", "save"),
     "estimators.classifiers": ("SVC", "NuSVC"),
     "estimators.landmarks": ("LandmarkFeatures", "LandmarkSVC", "LandmarkSVR"),
     "estimators.search": ("SVCCV", "SVRCV"),
@@ -44,7 +52,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "kernels":
+    if name in ("kernels", "plot"):
         return import_module(f"{__name__}.{name}")
     for home, names in _HOMES.items():
         if name in names:

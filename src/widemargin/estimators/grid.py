@@ -14,6 +14,8 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import _safe_indexing  # public, despite its name
+from sklearn.utils.validation import has_fit_parameter
 
 from widemargin.estimators.scoring import KnownScores, plain_score
 from widemargin.estimators.validation import (
@@ -56,7 +58,10 @@ class Grid:
         self.template = search._template()
         self.scorer = check_scoring(self.template, search.scoring)
         checker = clone(self.template)
-        self.X = checker._check_rows(X, reset=True)
+        if hasattr(search.scale, "transform"):  # it decides what a row may be
+            self.X = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "shape") else np.asarray(X)
+        else:
+            self.X = checker._check_rows(X, reset=True)
         self.names, count = getattr(checker, "feature_names_in_", None), self.X.shape[0]
         self.sample_weight, self.weights = sample_weight, check_weights(sample_weight, count)
         self.classes = self.scheme = None
@@ -77,7 +82,8 @@ class Grid:
     def explore(self) -> None:
         search = self.search
         scalings = [False, True] if isinstance(search.scale, str) else [bool(search.scale)]
-        if True in scalings and (self.template._is_precomputed or self.X.ndim != 2):
+        is_table = self.X.ndim == 2 or hasattr(search.scale, "transform")
+        if True in scalings and (self.template._is_precomputed or not is_table):
             raise ValueError("Only a table of features can be scaled. Use scale=False.")
         is_open = (
             isinstance(search.kernel, str) and search.kernel == "auto" and search.gammas is None
@@ -102,7 +108,8 @@ class Grid:
             if is_scaled or training is None:
                 X = self.X
                 if is_scaled:
-                    X = self._scaler().fit(X[train], sample_weight=self.weights[train]).transform(X)
+                    scaler = self._scaler(_safe_indexing(X, train), self.y[train], self.weights[train])
+                    X = clone(self.template)._check_rows(scaler.transform(X), reset=True)
                 kernel, ones = self.template._chosen_kernel(), np.ones(len(weights))
                 training = TrainingSet(
                     X, kernel, ones, self.settings.team, names=self.names, **labels
@@ -115,8 +122,17 @@ class Grid:
             )
         return folds
 
-    def _scaler(self) -> StandardScaler:
-        return StandardScaler(with_mean=not sparse.issparse(self.X))
+    def _scaler(self, X: Any, y: Any, weights: Array) -> Any:
+        """Fitted to these rows alone."""
+        if hasattr(self.search.scale, "transform"):
+            scaler = clone(self.search.scale)
+        else:
+            scaler = StandardScaler(with_mean=not sparse.issparse(X))
+            if hasattr(X, "columns") and isinstance(self.search.kernel, Kernel):
+                scaler.set_output(transform="pandas")  # the kernel may choose its columns by name
+        if has_fit_parameter(scaler, "sample_weight"):
+            return scaler.fit(X, y, sample_weight=weights)
+        return scaler.fit(X, y)
 
     def _climb(self, folds: list[Fold], fixed: dict[str, Any], settings: Settings) -> None:
         axes = self._axes(folds[0], fixed)
@@ -214,7 +230,7 @@ class Grid:
         return new
 
     def _rows(self, rows: Array, train: Array) -> Any:
-        X = self.X[rows]
+        X = _safe_indexing(self.X, rows)
         return X[:, train] if self.template._is_precomputed else self._named(X)
 
     def _named(self, X: Any) -> Any:
@@ -258,10 +274,8 @@ class Grid:
         model = self._model(candidate.parameters | options)
         if not candidate.parameters.get("scale", self.search.scale):
             return model.fit(X, y, weights)
-        scaler = self._scaler()
-        if self.names is not None and isinstance(model.kernel, Kernel):
-            scaler.set_output(transform="pandas")  # the kernel may choose its columns by name
-        model.fit(scaler.fit(X, sample_weight=weights).transform(X), y, weights)
+        scaler = self._scaler(X, y, weights)
+        model.fit(scaler.transform(X), y, weights)
         return Pipeline([("scale", scaler), ("model", model)])
 
     def refit(self, index: int, X: Any, y: Any) -> Any:
@@ -300,14 +314,14 @@ class Grid:
             return best
         simplest = max(linear, key=means.__getitem__)
         error = self.candidates[best].test.std() / np.sqrt(len(self.splits))
-        allowance = error if self.X.shape[1] > self.X.shape[0] else 0
+        allowance = error if self.X.shape[-1] > self.X.shape[0] else 0
         return simplest if means[simplest] >= means[best] - allowance else best
 
     def diagnose(self, index: int, model: Any, X: Any) -> Diagnosis:
         rows = self.weights.nonzero()[0]
         rows = np.random.default_rng(0).permutation(rows)[:ROWS_FOR_TRAINING_SCORE]
         training = model.score(
-            self._named(self.X[rows]), self.y[rows], sample_weight=self.weights[rows]
+            self._named(_safe_indexing(self.X, rows)), self.y[rows], sample_weight=self.weights[rows]
         )
         baseline = (
             0.0

@@ -1,5 +1,6 @@
 """What the kernel estimators share: the choice of kernel, fitted attributes and geometry."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ class KernelMachine(Machine):
         if not (self.warm_start and "_model" in vars(self)):
             return None
         dual = densified(self.dual_coef_)
-        if self.shape_fit_ != training.X.shape or len(dual) <= columns.max():
+        if getattr(self, "shape_fit_", None) != training.X.shape or len(dual) <= columns.max():
             return None
         return training.merge(self.support_, dual.T)[tasks.rows.items, columns]
 
@@ -165,6 +166,17 @@ class BoundaryMachine(KernelMachine):
         scores = self._scores(X)
         with np.errstate(divide="ignore", invalid="ignore"):
             return squeezed(scores / self._norms)
+
+    @cached_property
+    def _norms(self) -> Array:
+        """A fit sets these. A model that was adopted works them out when they are first needed."""
+        model = self._model
+        if isinstance(model, Affine):
+            return np.linalg.norm(model.weights, axis=1)
+        if model.kernel is None:
+            raise ValueError("A precomputed kernel's ‖w‖ is known only after a fit here.")
+        values = model.scores(model.vectors, self._team()) - model.intercepts
+        return np.sqrt(model.by_machine().multiply(values).sum(axis=0).clip(min=0))
 
     def _width(self, in_scores: Array) -> Array:
         return np.divide(

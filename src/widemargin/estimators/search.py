@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, clone
+from sklearn.metrics import check_scoring
 from sklearn.model_selection import learning_curve
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
@@ -39,7 +40,7 @@ class _Search(Machine):
         "gammas": _list_of(NOT_NEGATIVE),
         "epsilons": _list_of(NOT_NEGATIVE),
         "kernel": one_of("auto") | RULES["kernel"],
-        "scale": FLAG | one_of("auto"),
+        "scale": FLAG | one_of("auto") | Rule(lambda v: hasattr(v, "transform"), "a transformer"),
         "multi_class": one_of("ovo", "ovr"),
         "return_train_score": FLAG,
         "scoring": Rule(lambda v: isinstance(v, str) or callable(v), "a name or a callable") | NONE,
@@ -66,7 +67,6 @@ class _Search(Machine):
             self.best_index_ = grid.best_index()
             self.best_params_ = self.cv_results_["params"][self.best_index_]
             self.best_score_ = float(self.cv_results_["mean_test_score"][self.best_index_])
-            self.scorer_ = grid.scorer
             self._warn_unless_converged(grid.statuses(), "some folds' KKT violation")
             self.best_estimator_ = grid.refit(self.best_index_, X, y)
             self.diagnosis_ = grid.diagnose(self.best_index_, self.best_estimator_, X)
@@ -80,6 +80,10 @@ class _Search(Machine):
     @property
     def _last(self) -> Any:
         return self._best[-1] if isinstance(self._best, Pipeline) else self._best
+
+    @property
+    def scorer_(self) -> Any:
+        return check_scoring(self.best_estimator_, self.scoring)
 
     @property
     def n_features_in_(self) -> int:
@@ -129,7 +133,7 @@ class SVCCV(ClassifierMixin, _Search):
 
     def __init__(
         self, *, Cs: Any = None, gammas: Any = None, cv: Any = 5, scoring: Any = None,
-        kernel: Any = "auto", degree: int = 3, coef0: float = 0.0, scale: bool | str = False,
+        kernel: Any = "auto", degree: int = 3, coef0: float = 0.0, scale: Any = False,
         multi_class: str = "ovo", class_weight: Any = None, probability: bool = False,
         return_train_score: bool = False, tol: float = 1e-3, cache_size: float | None = None,
         max_iter: int = -1, random_state: Any = None, verbose: bool = False,
@@ -162,7 +166,7 @@ class SVRCV(RegressorMixin, _Search):
     def __init__(
         self, *, Cs: Any = None, gammas: Any = None, epsilons: Any = None, cv: Any = 5,
         scoring: Any = None, kernel: Any = "auto", degree: int = 3, coef0: float = 0.0,
-        scale: bool | str = False, return_train_score: bool = False, tol: float = 1e-3,
+        scale: Any = False, return_train_score: bool = False, tol: float = 1e-3,
         cache_size: float | None = None, max_iter: int = -1, verbose: bool = False,
         n_jobs: int | None = None,
     ) -> None:  # fmt: skip

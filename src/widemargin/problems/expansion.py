@@ -64,6 +64,19 @@ class Expansion:
         team = team if cycles > SMALL_JOB_CYCLES and self._is_built_in else Team()
         return np.concatenate(team.map(chunk, range(0, count, size)))
 
+    def by_machine(self) -> Any:
+        """The coefficients as a sparse matrix with a column for each machine."""
+        if self.class_sizes is None:
+            return sparse.csr_array(self.coefficients)
+        count = len(self.class_sizes)
+        pairs = np.zeros((count, count), np.int64)
+        pairs[np.triu_indices(count, 1)] = np.arange(len(self.intercepts))
+        machines = (pairs + pairs.T)[~np.eye(count, dtype=bool)].reshape(count, -1)
+        places = machines.repeat(self.class_sizes, axis=0).ravel()
+        starts = np.arange(len(self.coefficients) + 1) * (count - 1)
+        shape = (len(self.coefficients), len(self.intercepts))
+        return sparse.csr_array((self.coefficients.ravel(), places, starts), shape)
+
     @cached_property
     def _is_built_in(self) -> bool:
         return self.kernel is not None and self.kernel.is_built_in

@@ -1,0 +1,3 @@
+from widemargin.cli.main import main
+
+main()

@@ -1,0 +1,198 @@
+"""Reading a data file as chunks of cells, whatever its format and whatever stands around them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from widemargin.formats import files
+from widemargin.formats.cells import CHUNK_CELLS, MOST_COLUMNS, Cells, check_width, name_key
+from widemargin.formats.parquet import parquet_chunks, parquet_pieces
+from widemargin.formats.files import FileError, Location, Peeked
+from widemargin.formats.reading import Reading
+from widemargin.formats.sparse_text import SparseRows, is_sparse_text, read_rows
+from widemargin.formats.spellings import GAPS, TEXT, Spelling, cell_text, folded, numbers
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.extras import require
+
+HEADER_LINES = 100  # the header is sought among this many
+SEPARATORS = "\t;|,"  # the comma is last, since it may also be a decimal mark
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+NumberedRows = Iterator[tuple[int, list[str]]]
+
+
+def spelling_of(options: Reading) -> Spelling:
+    gaps = GAPS | {word.strip().casefold() for word in options.missing}
+    return Spelling(options.decimal, options.dates, gaps)
+
+
+def read_chunks(
+    path: Location, options: Reading, names: Sequence[str], note: Callable[[str], None]
+) -> Iterator[Cells | SparseRows]:
+    """The header is the line that has the most of `names`. `note` is told what is left out."""
+    spelling = spelling_of(options)
+    if Path(path).is_dir():
+        yield from (piece.read(spelling) for piece in parquet_pieces(path))
+        return
+    wanted = set() if options.no_header else set(map(name_key, names))
+    with files.opened(path) as stream:
+        if stream.head.startswith(b"PAR1"):
+            yield from parquet_chunks(stream.with_seeking(), spelling)
+            return
+        if stream.head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            rows = _workbook(stream, options.sheet, wanted)
+        else:
+            if options.sheet is not None:
+                raise FileError("--sheet was given, but the file is not a workbook.")
+            encoding = options.encoding or files.encoding_of(stream)
+            if encoding == "cp1252" and not options.encoding:
+                note("Reading the text as Windows-1252. For another code page, give --encoding.")
+            lines = files.lines_of(stream, encoding)
+            head = list(islice(lines, HEADER_LINES))
+            if options.format == "libsvm" or (not options.format and _is_libsvm(head)):
+                yield from read_rows(chain(head, lines))
+                return
+            separator = _separator(head, options.separator, wanted)
+            spelling.doubts_points = separator == ";"
+            rows = _split(chain(head, lines), separator)
+        yield from _chunks(rows, wanted, options.no_header, spelling, note)
+
+
+def _is_libsvm(head: list[str]) -> bool:
+    """Lines with only a label say nothing, so the first with more decides."""
+    longer = (line for line in head if len(line.partition("#")[0].split()) > 1)
+    return is_sparse_text(next(longer, "")) and not any("," in line.partition("#")[0] for line in head[:2])
+
+
+def _header_score(row: list[str], wanted: set[str]) -> tuple[int, int]:
+    """A title may be one of the names too, but it stands alone."""
+    filled = [cell for cell in row if cell.strip()]
+    matches = len(wanted & set(map(name_key, filled[: MOST_COLUMNS + 1])))
+    return matches, min(len(filled), 2) if matches else len(filled)
+
+
+def _best_score(rows: Iterable[list[str]], wanted: set[str]) -> tuple[int, int]:
+    return max((_header_score(row, wanted) for row in rows), default=(0, 0))
+
+
+def _separator(head: list[str], given: str | None, wanted: set[str]) -> str:
+    if given is not None:
+        given = {"tab": "\t", "\\t": "\t", "space": " "}.get(given, given)
+        if len(given) != 1 or given in '"\r\n':
+            raise FileError(f"--separator must be one character, tab or space. Got {given!r}.")
+        return given
+
+    def score(separator: str) -> tuple[int, bool, int]:
+        rows = [line.replace('"', "").split(separator) for line in head]
+        matches, filled = _best_score(rows, wanted)
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        return matches, filled > 1, 0 if matches else max(widths.values(), default=0)
+
+    best = max(SEPARATORS, key=score)
+    return best if score(best)[0] or score(best)[1] or not score(" ")[0] else " "
+
+
+def _split(lines: Iterable[str], separator: str) -> NumberedRows:
+    lines = (line.strip() + "\n" for line in lines) if separator == " " else lines
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 1
+    try:
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise FileError(f"Line {line} has a misplaced quote or an overlong cell ({error}).") from None
+
+
+def _chunks(
+    rows: NumberedRows, wanted: set[str], no_header: bool, spelling: Spelling,
+    note: Callable[[str], None],
+) -> Iterator[Cells]:  # fmt: skip
+    head = list(islice(rows, HEADER_LINES))
+    scores = [_header_score(row, wanted) for _, row in head]
+    if not any(filled for _, filled in scores):
+        raise FileError("The file is empty.")
+    if no_header:
+        names = [str(k + 1) for k in range(len(head[scores.index(max(scores))][1]))]
+    else:
+        place = scores.index(max(scores))
+        names, head = [name.strip() for name in head[place][1]], head[place + 1 :]
+    check_width(len(names))
+    width, rows = len(names), chain(head, rows)
+    named = max(k for k, name in enumerate(names) if name) + 1
+    shown = [name or f"column {k + 1}" for k, name in enumerate(names)]
+    is_first = True
+    while (batch := list(islice(rows, max(1, CHUNK_CELLS // width)))) or is_first:
+        is_known = [len(row) == width for _, row in batch]
+        if not all(is_known):
+            batch = [(line, _fitted(line, row, named, width)) for line, row in batch]
+        lines = np.array([line for line, _ in batch], np.int64)
+        cells = np.strings.strip(np.array([row for _, row in batch], TEXT).reshape(-1, width))
+        if is_first:
+            spelling.learn_decimal(cells)
+        keep = _data_rows(cells, names, lines, spelling, note)
+        yield Cells(shown, list(cells[keep].T.copy()), lines[keep], spelling)
+        is_first = False
+
+
+def _fitted(line: int, row: list[str], named: int, width: int) -> list[str]:
+    """Only empty cells past the header, and a remark on a line of its own, may differ in width."""
+    filled = [k for k, cell in enumerate(row) if cell.strip()]
+    is_remark = filled == [0] and (width > 2 or row[0].startswith("#"))
+    if filled and (filled[-1] >= width or (len(row) < named and not is_remark)):
+        raise FileError(
+            f"Line {line} has {len(row)} cells, but the header has {named}. "
+            "If a cell holds the separator, put it in quotes."
+        )
+    return (row + [""] * width)[:width]
+
+
+def _data_rows(
+    cells: Array, names: list[str], lines: Array, spelling: Spelling, note: Callable[[str], None]
+) -> Array:
+    """A mask without empty rows, repeated headers, remarks and totals."""
+    is_filled = cells != ""
+    counts, first = is_filled.sum(axis=1), cells[:, 0]
+    keep = counts > 0
+    for row in ((first == names[0]) & keep).nonzero()[0]:
+        keep[row] = cells[row].tolist() != names
+    is_alone = (counts == 1) & is_filled[:, 0] & (cells.shape[1] > 1)
+    for row in is_alone.nonzero()[0]:
+        is_sentence = cells.shape[1] > 2 and re.search(r"\w: |\w \w+ \w", first[row])
+        if first[row].startswith("#") or is_sentence:
+            keep[row] = False
+            note(f"Line {lines[row]} is a remark, and is left out.")
+    for row in keep.nonzero()[0][-1:]:
+        words = cells[row][is_filled[row]]
+        if _TOTAL.fullmatch(words[0]) and (cells[:, is_filled[row].argmax()] == words[0]).sum() == 1:
+            keep[row] = numbers(words[1:], Spelling(spelling.decimal or "."))[1].any()
+            if not keep[row]:
+                note(f"Line {lines[row]} holds totals, and is left out.")
+    return keep
+
+
+def _workbook(stream: Peeked, sheet: str | None, wanted: set[str]) -> NumberedRows:
+    calamine = require("python_calamine", "files")
+
+    def rows_of(name: str, most: int | None = None) -> Iterator[list[str]]:
+        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=most)
+        return ([cell_text(value) for value in row] for row in rows)
+
+    try:
+        book = calamine.CalamineWorkbook.from_filelike(stream.with_seeking())
+        if sheet is None:
+            scores = {n: _best_score(rows_of(n, HEADER_LINES), wanted) for n in book.sheet_names}
+            best = [name for name, score in scores.items() if score == max(scores.values())]
+            if len(best) > 1 and scores[best[0]][0]:
+                raise FileError(f"The sheets {best} all have such a table. Choose one with --sheet.")
+            sheet = best[0]
+        if sheet not in book.sheet_names:
+            raise FileError(f"There is no sheet {sheet!r}. The workbook has {book.sheet_names}.")
+        return enumerate(rows_of(sheet), 1)
+    except calamine.CalamineError as error:
+        raise FileError(f"The workbook cannot be read: {error}") from None
