@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from widemargin.estimators.adoption import from_sklearn
-    from widemargin.formats.libsvm_model import load_libsvm, save_libsvm
-    from widemargin.formats.onnx_model import to_onnx
-    from widemargin.formats.saved import load, save
     from widemargin.estimators.classifiers import SVC, NuSVC
     from widemargin.estimators.landmarks import LandmarkFeatures, LandmarkSVC, LandmarkSVR
     from widemargin.estimators.linear import LinearSVC, LinearSVR, l1_min_c
@@ -15,6 +12,9 @@ if TYPE_CHECKING:
     from widemargin.estimators.one_class import OneClassSVM
     from widemargin.estimators.regressors import SVR, NuSVR
     from widemargin.estimators.search import SVCCV, SVRCV
+    from widemargin.formats.libsvm_model import load_libsvm, save_libsvm
+    from widemargin.formats.onnx_model import to_onnx
+    from widemargin.formats.saved import load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,13 @@ __all__ = [
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
-    "from_sklearn", "l1_min_c", "load", "load_libsvm", "save", "save_libsvm", "to_onnx",
+    "from_sklearn",
+    "l1_min_c",
+    "load",
+    "load_libsvm",
+    "save",
+    "save_libsvm",
+    "to_onnx",
 ]
 
 # Imported on first use, so that a command's help does not wait for scikit-learn and Numba.

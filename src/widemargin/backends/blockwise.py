@@ -24,6 +24,9 @@ class BlockwiseMatrix(KernelMatrix):
     def against(self, X: Rows, team: Team) -> "BlockwiseMatrix":
         return BlockwiseMatrix(self._function, self._sources, X)
 
+    def from_sources(self, X: Rows, team: Team) -> "BlockwiseMatrix":
+        return BlockwiseMatrix(self._function, X, self._targets)
+
     @cached_property
     def diagonal(self) -> Array:
         starts = range(0, self._targets.shape[0], DIAGONAL_BLOCK_SIDE)

@@ -68,7 +68,8 @@ class ActiveMatrix:
         self._strides = padded(active.sizes, matrix.dtype)
         itemsize = np.dtype(matrix.dtype).itemsize
         whole = int(self._strides @ active.sizes)
-        pays = matrix.cost >= COSTLY_VALUE or whole * itemsize <= WARM_BYTES
+        is_costly = matrix.cost >= COSTLY_VALUE and not matrix.is_remote
+        pays = is_costly or whole * itemsize <= WARM_BYTES
         size = min(whole, budget // itemsize) if pays and not matrix.has_cheap_products else 0
         self._store = scratch("cache", size, matrix.dtype)
         self._used, self._holds_all, self._is_full = 0, 0 < size == whole, size == 0

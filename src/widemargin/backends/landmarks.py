@@ -27,7 +27,7 @@ class Similarities(Operator):
         self, kernel: Kernel, X: Rows, landmarks: Rows, team: Team, basis: Array | None = None
     ) -> None:
         count = landmarks.shape[0]
-        self._X, self._numbers = X, np.arange(X.shape[0])
+        self._X, self.numbers = X, np.arange(X.shape[0])
         self._matrix = matrix_of(kernel, landmarks, np.arange(count), team)
         self._landmarks, self._is_thread_safe = Ragged.single(np.arange(count)), kernel.is_built_in
         self._basis, features = basis, count if basis is None else basis.shape[1]
@@ -36,7 +36,7 @@ class Similarities(Operator):
 
     def take(self, rows: Array) -> "Similarities":
         part = copy.copy(self)
-        part.rows, part._numbers = len(rows), self._numbers[rows]
+        part.rows, part.numbers = len(rows), self.numbers[rows]
         return part
 
     def cheapest(self, budget: int, team: Team) -> Operator:
@@ -72,7 +72,7 @@ class Similarities(Operator):
         return out
 
     def _against(self, places: Array) -> tuple[Any, Ragged]:
-        matrix = self._matrix.against(self._X[self._numbers[places]], Team())
+        matrix = self._matrix.against(self._X[self.numbers[places]], Team())
         return matrix, Ragged.single(np.arange(len(places)))
 
     def _over(self, places: Array, work: Callable[[Array], Any], team: Team) -> Any:
@@ -123,3 +123,9 @@ class Similarities(Operator):
             self._over(mask.nonzero()[0], work, team) for mask in (factors > 0, factors < 0)
         )
         return np.zeros((self.width, self.width)) + added - removed
+
+
+def similarities_of(
+    kernel: Kernel, X: Rows, landmarks: Rows, team: Team, basis: Array | None = None
+) -> Similarities:
+    return Similarities(kernel, X, landmarks, team, basis)

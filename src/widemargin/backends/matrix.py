@@ -26,6 +26,8 @@ class KernelMatrix(ABC):
     cost: float
     #: Whether `product` costs as little for many sources as for one, so that nothing need shrink.
     has_cheap_products = False
+    #: Whether the values are made on a GPU or a cluster, so that few should be brought here.
+    is_remote = False
 
     @abstractmethod
     def fill(self, sources: Ragged, targets: Ragged, out: Array, starts: Array, team: Team) -> None:
@@ -51,6 +53,14 @@ class KernelMatrix(ABC):
     def exact(self) -> "KernelMatrix":
         """The same matrix in float64."""
         return self
+
+    def in_precision(self, dtype: Any) -> "KernelMatrix":
+        """As `fast` or `exact`, for rows that are known to suit that dtype."""
+        return self
+
+    def keep_values(self) -> None:
+        """Many problems will read this remote matrix, so store it where it is made if it fits."""
+        return None
 
     @property
     def is_rough(self) -> bool:

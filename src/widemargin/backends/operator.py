@@ -46,10 +46,7 @@ class Operator(ABC):
 
     def square_root(self, factors: Array, features: Array, team: Team) -> Any:
         """A CSC matrix whose own gram is that of A's chosen columns."""
-        gram = self.gram(factors, team)[np.ix_(features, features)]
-        scale = np.sqrt(gram.diagonal()) + np.finfo(float).tiny
-        values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
-        return sparse.csc_array(np.sqrt(values.clip(min=0))[:, None] * vectors.T * scale)
+        return root_of(self.gram(factors, team)[np.ix_(features, features)])
 
     def as_sparse(self, team: Team) -> Any:
         """All of A, for a solver that must see it."""
@@ -63,3 +60,9 @@ class Operator(ABC):
         """The inverse of `split`."""
         last = (intercepts + coefficients @ self.centre) / (self.constant or np.inf)
         return np.vstack([coefficients.T, last])
+
+
+def root_of(gram: Array) -> Any:
+    scale = np.sqrt(gram.diagonal()) + np.finfo(float).tiny
+    values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
+    return sparse.csc_array(np.sqrt(values.clip(min=0))[:, None] * vectors.T * scale)

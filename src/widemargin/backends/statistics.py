@@ -8,7 +8,9 @@ from widemargin.runtime.compiler import compiled, reducing
 from widemargin.runtime.simd import at
 
 
-def variance(X: Rows, rows: Array, weights: Array, columns: Array | None = None) -> float:
+def mean_and_variance(
+    X: Rows, rows: Array, weights: Array, columns: Array | None
+) -> tuple[float, float]:
     """Of all the values in the given rows and columns taken together, each row with its weight."""
     X = X if columns is None else X[:, columns]
     X = X if X.dtype in (np.float32, np.float64) else X.astype(np.float64)
@@ -20,7 +22,7 @@ def variance(X: Rows, rows: Array, weights: Array, columns: Array | None = None)
     job = (read_only(values), starts.astype(np.int64), ends.astype(np.int64), X.shape[1], shares)
     mean, _ = _moments(*job, 0.0)
     drift, spread = _moments(*job, mean)
-    return max(spread - drift * drift, 0.0)
+    return mean + drift, max(spread - drift * drift, 0.0)
 
 
 @reducing

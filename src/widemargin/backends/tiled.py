@@ -1,7 +1,7 @@
 """The kernel matrix of a formula, computed by the CPU's tiles."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,6 +24,14 @@ class PackedRows:
 
     def __init__(self, layout: Layout, embedding: Embedding) -> None:
         self.layout, self.embedding = layout, embedding
+
+    def alike(self, X: Rows, team: Team) -> Self:
+        """Other rows in the same layout."""
+        return type(self)(self.layout, self.layout.embed(X, None, team))
+
+    def __sizeof__(self) -> int:
+        """Dask schedules and spills by this."""
+        return 3 * sum(part.nbytes for part in self.embedding.packed) // 2
 
     def packed(self, dtype: Any) -> Packed:
         return self._single if dtype == np.float32 else self.embedding.packed
@@ -116,8 +124,14 @@ class TiledMatrix(KernelMatrix):
 
     def against(self, X: Rows, team: Team) -> "TiledMatrix":
         """The same sources against new targets."""
-        layout = self.sources.layout
-        return type(self)(self.sources, PackedRows(layout, layout.embed(X, None, team)))
+        return type(self)(self.sources, self.sources.alike(X, team))
+
+    def from_sources(self, X: Rows, team: Team) -> "TiledMatrix":
+        """New sources against the same targets."""
+        return type(self)(self.targets.alike(X, team), self.targets)
+
+    def __sizeof__(self) -> int:
+        return self.targets.__sizeof__()
 
     @property
     def diagonal(self) -> Array:
@@ -134,7 +148,12 @@ class TiledMatrix(KernelMatrix):
     @property
     def fast(self) -> "TiledMatrix":
         suits = self.sources.suits_float32 and self.targets.suits_float32
-        return type(self)(self.sources, self.targets, self) if suits and not self._exact else self
+        return self.in_precision(np.float32) if suits else self
+
+    def in_precision(self, dtype: Any) -> "TiledMatrix":
+        if dtype == np.float64 or self._exact:
+            return self.exact if dtype == np.float64 else self
+        return type(self)(self.sources, self.targets, self)
 
     def fill(self, sources: Ragged, targets: Ragged, out: Array, starts: Array, team: Team) -> None:
         if len(starts):

@@ -19,7 +19,7 @@ from widemargin.formats.schema import (
     label_cells,
 )
 from widemargin.formats.sparse_text import SparseRows
-from widemargin.formats.spellings import are_gaps, as_text, distinct, numbers
+from widemargin.formats.spellings import are_gaps, distinct, numbers
 from widemargin.formats.table_model import LABEL
 from widemargin.formats.tables import read_chunks
 from widemargin.runtime.arrays import Array, Rows
@@ -62,9 +62,13 @@ def read_whole(path: str, roles: Roles, reading: Reading, note: Note) -> Cells |
     def counted() -> Iterator[Any]:
         count = 0
         for chunk in read_chunks(path, reading, names, note):
-            count += len(chunk.lines) * len(chunk.names) if isinstance(chunk, Cells) else chunk.X.nnz
+            count += (
+                len(chunk.lines) * len(chunk.names) if isinstance(chunk, Cells) else chunk.X.nnz
+            )
             if count > MOST_CELLS:
-                raise ValueError(f"{path} has more than the limit of {MOST_CELLS:,} values. {limit}")
+                raise ValueError(
+                    f"{path} has more than the limit of {MOST_CELLS:,} values. {limit}"
+                )
             yield chunk
 
     chunks = list(counted())
@@ -130,7 +134,9 @@ def _target(cells: Cells, name: str, roles: Roles, note: Note) -> Column:
         count, is_whole = len(values), (values == values.round()).all()
         is_few = count == 2 or (is_whole and count <= min(MOST_WHOLE_CLASSES, len(cells.lines) / 3))
         if target.kind == "category" or is_few or roles.task:
-            other = " For a quantity, give --task regression." * (target.kind == "number" and count > 2)
+            other = " For a quantity, give --task regression." * (
+                target.kind == "number" and count > 2
+            )
             if count > min(MOST_CLASSES, len(cells.lines) / 2):
                 raise ValueError(
                     f"The target {name!r} has {count:,} different values in {len(cells.lines):,} "
@@ -142,14 +148,18 @@ def _target(cells: Cells, name: str, roles: Roles, note: Note) -> Column:
             other = " If they are classes, give --task classification." * bool(is_whole)
             note(f"Regression: {name!r} has {count:,} different numbers.{other}")
     if count < 2:
-        raise ValueError(f"The target {name!r} is the same in every row, so there is nothing to learn.")
+        raise ValueError(
+            f"The target {name!r} is the same in every row, so there is nothing to learn."
+        )
     return target
 
 
 def _inputs(
     cells: Cells, name: str, target: Column, y: Array, roles: Roles, note: Note
 ) -> tuple[list[Column], Array]:
-    ignored, kept, named = ({*map(cells.place, n)} for n in (roles.ignore, roles.keep, roles.category))
+    ignored, kept, named = (
+        {*map(cells.place, n)} for n in (roles.ignore, roles.keep, roles.category)
+    )
     used, copies = [], []
     # In the order of their names, so that a file's own order of columns does not change the model.
     for place, own in sorted(enumerate(cells.names), key=lambda pair: name_key(pair[1])):
@@ -167,7 +177,9 @@ def _inputs(
         else:
             used.append((column, values))
     for column, _ in copies:
-        verdict = "It is left out; to use it, give --keep." if used else "It is all there is to use."
+        verdict = (
+            "It is left out; to use it, give --keep." if used else "It is all there is to use."
+        )
         note(f"{column.name!r} repeats the target. {verdict}")
     if not (used := used or copies):
         raise ValueError("No column is left to learn from: each is constant, empty or left out.")
@@ -182,7 +194,9 @@ def _is_identifier(column: Column, known: Array) -> bool:
     words = column.name.replace("Id", " id").casefold().replace("_", " ").replace(".", " ").split()
     is_named = bool({"id", "index", "key", "no", "nr", "#", "unnamed:"} & {*words[:1], *words[-1:]})
     is_counter = np.ptp(known) < len(known) / UNIQUE_SHARE and "year" not in words
-    return bool(is_named or is_counter) and len(np.unique(known)) > (UNIQUE_SHARE if is_named else 0.999) * len(known)
+    return bool(is_named or is_counter) and len(np.unique(known)) > (
+        UNIQUE_SHARE if is_named else 0.999
+    ) * len(known)
 
 
 def _repeats(column: Column, values: Array, target: Column, y: Array) -> bool:

@@ -59,5 +59,10 @@ def run(path: str, as_json: bool) -> None:
     facts, summary = facts_of(model), getattr(model, "summary", {})
     lines = [": ".join(fact_in_words(*fact)) for fact in facts.items()]
     if summary:
-        lines += ["", *summary["notes"], *in_words(summary["held_out"], "held-out rows"), summary["advice"]]
+        lines += [
+            "",
+            *summary["notes"],
+            *in_words(summary["held_out"], "held-out rows"),
+            summary["advice"],
+        ]
     show(facts | summary, lines, as_json)

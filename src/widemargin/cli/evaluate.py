@@ -36,7 +36,9 @@ def run(model: TableModel, path: str, reading: Reading, target: str | None, as_j
     if 0 < len(model.target.labels) <= MOST_CLASSES_SHOWN:
         labels = [plain(label)[:WIDEST_LABEL] for label in model.target.labels]
         table = [["true \\ predicted", *labels]]
-        table += [[label, *map(str, row)] for label, row in zip(labels, scores["confusion"], strict=True)]
+        table += [
+            [label, *map(str, row)] for label, row in zip(labels, scores["confusion"], strict=True)
+        ]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines += ["", *("  ".join(map(str.rjust, row, widths)) for row in table)]
     show(scores, lines, as_json)

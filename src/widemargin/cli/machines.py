@@ -27,10 +27,15 @@ _FORMULA_KERNELS = ("Laplacian", "Linear", "Perceptron", "Polynomial", "RBF", "S
 def choose(choices: Choices, rows: int, features: int, note: Note) -> str:
     if choices.machine != "auto":
         return choices.machine
-    size, is_free = f"{rows:,} rows and {features:,} features", not (choices.kernel or choices.gamma)
+    size, is_free = (
+        f"{rows:,} rows and {features:,} features",
+        not (choices.kernel or choices.gamma),
+    )
     if len(choices.kernel) > 1:
         machine, reason = "multiple-kernel", "several kernels were given"
-    elif is_free and features >= max(FEWEST_LINEAR_FEATURES, min(rows, 10 * FEWEST_LINEAR_FEATURES)):
+    elif is_free and features >= max(
+        FEWEST_LINEAR_FEATURES, min(rows, 10 * FEWEST_LINEAR_FEATURES)
+    ):
         machine, reason = "linear", f"with {size}, a kernel seldom adds anything"
     elif rows <= MOST_EXACT_ROWS:
         machine, reason = "exact", f"{size} are few enough to solve exactly"
@@ -52,10 +57,14 @@ def build(machine: str, choices: Choices, data: Dataset) -> tuple[Any, set[str]]
         if machine in ("exact", "nu"):  # their tol is in the target's units
             given["tol"] = has["tol"] * spread
     model.set_params(**{name: given.pop(name) for name in list(given) if name in has})
-    given = {name: values[0] for name in ("C", "gamma", "epsilon") if (values := getattr(choices, name))}
+    given = {
+        name: values[0] for name in ("C", "gamma", "epsilon") if (values := getattr(choices, name))
+    }
     if choices.kernel and (machine, choices.kernel) != ("linear", ("linear",)):
         parsed = [parse_kernel(text) for text in choices.kernel]
-        given |= {"kernels": parsed} if len(parsed) > 1 or "kernels" in has else {"kernel": parsed[0]}
+        given |= (
+            {"kernels": parsed} if len(parsed) > 1 or "kernels" in has else {"kernel": parsed[0]}
+        )
     if choices.probability:
         is_logistic = data.is_classification and "probability" not in has
         given |= {"loss": "logistic"} if is_logistic else {"probability": True}
@@ -108,7 +117,9 @@ def parse_kernel(text: str) -> Any:
             return left + right if isinstance(node.op, ast.Add) else left * right
         if isinstance(node, ast.Call) and getattr(node.func, "id", None) in _FORMULA_KERNELS:
             named = {str(item.arg): ast.literal_eval(item.value) for item in node.keywords}
-            kernel = getattr(kernels, ast.unparse(node.func))(*map(ast.literal_eval, node.args), **named)
+            kernel = getattr(kernels, ast.unparse(node.func))(
+                *map(ast.literal_eval, node.args), **named
+            )
             if kernel.columns is not None:
                 raise ValueError("columns are for Python only")
             return kernel

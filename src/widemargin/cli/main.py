@@ -186,8 +186,13 @@ def demo() -> None:
 def main(arguments: list[str] | None = None) -> None:
     with as_command():
         try:
-            app(arguments, print_error=False, exit_on_error=False, result_action="return_none",
-                suppress_keyboard_interrupt=False)
+            app(
+                arguments,
+                print_error=False,
+                exit_on_error=False,
+                result_action="return_none",
+                suppress_keyboard_interrupt=False,
+            )
         except CycloptsError as error:
             say(f"Error: {' '.join(str(error).split())} See --help.")
             sys.exit(USAGE_ERROR)

@@ -56,11 +56,17 @@ def run(
             texts = cluster.map_pieces(write, path, reading)
         else:
             texts = map(write, read_chunks(path, reading, [*model.inputs.names, *copied], say))
-        file = stack.enter_context(replacing(output)) if output not in (None, "-") else sys.stdout.buffer
+        file = (
+            stack.enter_context(replacing(output))
+            if output not in (None, "-")
+            else sys.stdout.buffer
+        )
         header = "" if as_json else _as_csv([list(map(_defused, names))])
         for text in texts:  # the header waits, so that a bad file gives no output at all
             text, header = header + text, ""
-            file.write(("\n".join(map(plain, text.split("\n"))) if file.isatty() else text).encode())
+            file.write(
+                ("\n".join(map(plain, text.split("\n"))) if file.isatty() else text).encode()
+            )
 
 
 def _columns(model: TableModel, copied: tuple[str, ...], rows: Cells | SparseRows) -> list[Any]:
@@ -70,7 +76,9 @@ def _columns(model: TableModel, copied: tuple[str, ...], rows: Cells | SparseRow
     features = model.features(rows)
     if not features.shape[0]:
         return [[] for _ in range(len(copied) + 1)]
-    columns = [as_text(rows.columns[rows.place(n)]).tolist() for n in copied if isinstance(rows, Cells)]
+    columns = [
+        as_text(rows.columns[rows.place(n)]).tolist() for n in copied if isinstance(rows, Cells)
+    ]
     answers = model.answers(features)
     if answers.ndim > 1:
         raise ValueError("A model with several targets can only be used from Python.")

@@ -74,7 +74,10 @@ def _confusion(scores: dict[str, Any]) -> str:
     rows = ["<th></th>" + "".join(f"<th>{label}</th>" for label in labels)]
     for own, label in zip(shown, labels, strict=True):
         kinds = ["" if not counts[own, k] else "right" if k == own else "wrong" for k in shown]
-        cells = (f'<td class="{kind}">{counts[own, k]:,}</td>' for k, kind in zip(shown, kinds, strict=True))
+        cells = (
+            f'<td class="{kind}">{counts[own, k]:,}</td>'
+            for k, kind in zip(shown, kinds, strict=True)
+        )
         rows.append(f"<th>{label}</th>" + "".join(cells))
     cut = f" Only the {len(shown)} commonest classes are shown." * (len(shown) < len(counts))
     return (
@@ -83,7 +86,9 @@ def _confusion(scores: dict[str, Any]) -> str:
     )
 
 
-def _pictures(model: TableModel, training: "Training") -> Iterator[tuple[Callable[[Any], Any], str]]:
+def _pictures(
+    model: TableModel, training: "Training"
+) -> Iterator[tuple[Callable[[Any], Any], str]]:
     data, machine = training.data, training.model.machine
     rows = training.sample[:ROWS_DRAWN]
     X, y = training.model.prepared(data.X[rows]), data.y[rows]
@@ -135,4 +140,6 @@ def _figure(draw: Callable[[Any], Any], caption: str) -> str:
         figure.savefig(image, format="png", dpi=130)
     source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
     caption = escape(caption)
-    return f'<figure><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'
+    return (
+        f'<figure><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'
+    )

@@ -33,10 +33,15 @@ class Tally:
 
     def _of_classes(self) -> dict[str, Any]:
         right, totals = self._confusion.diagonal(), self._confusion.sum(axis=1)
-        guess, seen = int(totals[:-1].argmax() if self._guess is None else self._guess), totals[:-1] > 0
+        guess, seen = (
+            int(totals[:-1].argmax() if self._guess is None else self._guess),
+            totals[:-1] > 0,
+        )
         return {
             "accuracy": float(right.sum() / self.rows),
-            "balanced_accuracy": float((right[seen] / totals[:-1][seen]).sum() / max(seen.sum(), 1)),
+            "balanced_accuracy": float(
+                (right[seen] / totals[:-1][seen]).sum() / max(seen.sum(), 1)
+            ),
             "baseline_accuracy": float(totals[guess] / self.rows),
             "baseline_answer": self._labels[guess],
             "labels": self._labels,

@@ -52,7 +52,9 @@ def run(
             stack.enter_context(cluster.connected(scheduler))
             data = cluster.dataset_on_workers(path, roles, reading, has_target, note)
         else:
-            data = dataset_of(read_whole(path, roles, reading, note), roles, reading, has_target, note)
+            data = dataset_of(
+                read_whole(path, roles, reading, note), roles, reading, has_target, note
+            )
         training = Training(data, choices, note)
         model = replace(training.final_model(), summary=training.summary | {"notes": notes})
     if output:
@@ -89,17 +91,25 @@ class Training:
         note(f"Tuning on {len(self.sample):,} rows, in {choices.folds} folds.")
         self.tuning = Tuning(self.estimator, fixed, choices, data, self.sample, self._is_shown)
         self.estimator, best = self.tuning.best, self.tuning.best_params_
-        chosen = ", ".join(f"{k}={v if isinstance(v, str) else format(v, '.4g')}" for k, v in best.items())
-        note(f"Best: {chosen} (cross-validated {self.tuning.scoring} {self.tuning.best_score_:.4f}).")
+        chosen = ", ".join(
+            f"{k}={v if isinstance(v, str) else format(v, '.4g')}" for k, v in best.items()
+        )
+        note(
+            f"Best: {chosen} (cross-validated {self.tuning.scoring} {self.tuning.best_score_:.4f})."
+        )
         self.model = self._fit(self.held_out)
         self.summary["task"] = "classification" if data.is_classification else "regression"
-        self.summary["parameters"] = {k: v if isinstance(v, str) else float(v) for k, v in best.items()}
+        self.summary["parameters"] = {
+            k: v if isinstance(v, str) else float(v) for k, v in best.items()
+        }
         self.summary["cross_validation"] = {self.tuning.scoring: self.tuning.best_score_}
         self._judge()
 
     def _fit(self, left_out: Array) -> TableModel:
         data = self.data
-        preparation = Preparation(data.inputs.kinds).fit(data.X[np.delete(np.arange(len(data.y)), left_out)])
+        preparation = Preparation(data.inputs.kinds).fit(
+            data.X[np.delete(np.arange(len(data.y)), left_out)]
+        )
         machine = clone(self.estimator).set_params(verbose=self._is_shown)
         machine.fit(*data.for_fit(preparation, left_out)).set_params(verbose=False)
         return TableModel(data.inputs, data.target, preparation, machine)
@@ -109,7 +119,9 @@ class Training:
 
     def _judge(self) -> None:
         y, is_classification = self.data.y, self.data.is_classification
-        guess = float(np.bincount(y[self.rows]).argmax() if is_classification else y[self.rows].mean())
+        guess = float(
+            np.bincount(y[self.rows]).argmax() if is_classification else y[self.rows].mean()
+        )
         scores = []
         for rows in (self.sample, self.held_out):
             tally = Tally(self.data.target, guess)

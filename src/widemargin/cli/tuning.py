@@ -47,10 +47,14 @@ class Tuning:
         self._model, self._fixed, self._choices, self._data = model, fixed, choices, data
         self._X, self._y, self._shown = data.X[rows], data.y[rows], shown
         if not 2 <= choices.folds <= len(rows) // 2:
-            raise ValueError(f"--folds must be from 2 to {len(rows) // 2} for {len(rows)} tuning rows.")
+            raise ValueError(
+                f"--folds must be from 2 to {len(rows) // 2} for {len(rows)} tuning rows."
+            )
         order = self._y.argsort(kind="stable") if data.is_classification else np.arange(len(rows))
         folds = order.argsort() % choices.folds
-        self._splits = [((folds != k).nonzero()[0], (folds == k).nonzero()[0]) for k in range(choices.folds)]
+        self._splits = [
+            ((folds != k).nonzero()[0], (folds == k).nonzero()[0]) for k in range(choices.folds)
+        ]
         if data.is_classification and (np.bincount(self._y) > 1).sum() < 2:
             raise ValueError("Tuning needs at least two classes that have two rows each.")
         usual = "accuracy" if data.is_classification else "r2"
@@ -93,7 +97,10 @@ class Tuning:
 
     def _axes(self) -> dict[str, Axis]:
         model, axes = self._model, {}
-        has, spread = model.get_params(deep=False), 1.0 if self._data.is_classification else self._y.std()
+        has, spread = (
+            model.get_params(deep=False),
+            1.0 if self._data.is_classification else self._y.std(),
+        )
         is_linear = "fit_intercept" in has
         if "C" in has:
             is_squared = has.get("loss") == "squared_epsilon_insensitive"
@@ -113,10 +120,14 @@ class Tuning:
         errors: list[ValueError] = []
 
         def score(point: Point) -> float:
-            parameters = {n: axis.values[k] for (n, axis), k in zip(axes.items(), point, strict=True)}
+            parameters = {
+                n: axis.values[k] for (n, axis), k in zip(axes.items(), point, strict=True)
+            }
             model = clone(self._model).set_params(**parameters)
             try:
-                mean = np.mean([self._scorer(model.fit(X, y), *test) for X, y, *test in self._folds])
+                mean = np.mean(
+                    [self._scorer(model.fit(X, y), *test) for X, y, *test in self._folds]
+                )
             except ValueError as error:  # some values of nu do not suit the data
                 errors.append(error)
                 mean = np.float64(np.nan)

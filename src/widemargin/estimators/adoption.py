@@ -17,7 +17,10 @@ from widemargin.problems.expansion import Expansion
 from widemargin.problems.multiclass import scheme_for
 from widemargin.runtime.arrays import Array, Rows, densified
 
-_KERNEL_MACHINES, _LINEAR = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"), ("LinearSVC", "LinearSVR")
+_KERNEL_MACHINES, _LINEAR = (
+    ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"),
+    ("LinearSVC", "LinearSVR"),
+)
 
 
 def adopt(
@@ -35,12 +38,16 @@ def adopt(
         model.kernel_ = kernel.bind(Features(features, None, lambda _: 1.0))
     model.n_features_in_, model.dual_coef_, model.intercept_ = features, dual_coef, intercepts
     model.support_vectors_ = np.empty((0, 0)) if model.kernel_ is None else vectors
-    model.n_support_ = np.array([dual_coef.shape[1]] if class_sizes is None else class_sizes, np.int32)
+    model.n_support_ = np.array(
+        [dual_coef.shape[1]] if class_sizes is None else class_sizes, np.int32
+    )
     model._reach = np.array([getattr(model, "epsilon", np.nan)])
     if classes is not None:
         model.classes_, model._scheme = classes, scheme_for("ovo", len(classes))
         signs = -1, 1 if len(classes) == 2 else -1
-        model._calibration = sigmoids and np.stack([s * v for s, v in zip(signs, sigmoids, strict=True)])
+        model._calibration = sigmoids and np.stack(
+            [s * v for s, v in zip(signs, sigmoids, strict=True)]
+        )
     elif hasattr(model, "score_samples"):
         model.offset_ = -intercepts
     expansion = Expansion(
@@ -59,7 +66,9 @@ def from_sklearn(fitted: Any) -> Any:
         pipeline, (name, last) = copy.copy(fitted), fitted.steps[-1]
         pipeline.steps = [*fitted.steps[:-1], (name, from_sklearn(last))]
         return pipeline
-    names = [kind.__name__ for kind in type(fitted).__mro__ if kind.__module__.startswith("sklearn.svm")]
+    names = [
+        kind.__name__ for kind in type(fitted).__mro__ if kind.__module__.startswith("sklearn.svm")
+    ]
     if not names or names[0] not in _KERNEL_MACHINES + _LINEAR:
         raise TypeError(f"{type(fitted).__name__} is not an estimator of sklearn.svm.")
     check_is_fitted(fitted)
@@ -69,21 +78,35 @@ def from_sklearn(fitted: Any) -> Any:
         parameters["probability"] = parameters["probability"] is True
     model.set_params(**parameters)
     shared = ("n_features_in_", "feature_names_in_", "n_iter_", "class_weight_", "support_")
-    own = ("coef_", "intercept_", "classes_") if names[0] in _LINEAR else ("shape_fit_", "fit_status_")
-    vars(model).update({n: copy.deepcopy(vars(fitted)[n]) for n in shared + own if n in vars(fitted)})
+    own = (
+        ("coef_", "intercept_", "classes_")
+        if names[0] in _LINEAR
+        else ("shape_fit_", "fit_status_")
+    )
+    vars(model).update(
+        {n: copy.deepcopy(vars(fitted)[n]) for n in shared + own if n in vars(fitted)}
+    )
     return model if names[0] in _LINEAR else _adopt_kernel_machine(model, fitted)
 
 
 def _adopt_kernel_machine(model: Any, fitted: Any) -> Any:
     if callable(fitted.kernel):
-        raise ValueError("With a callable kernel, scikit-learn does not publish its support vectors.")
-    vectors = fitted.support_.astype(np.int64) if model._is_precomputed else fitted.support_vectors_.copy()
+        raise ValueError(
+            "With a callable kernel, scikit-learn does not publish its support vectors."
+        )
+    vectors = (
+        fitted.support_.astype(np.int64)
+        if model._is_precomputed
+        else fitted.support_vectors_.copy()
+    )
     if sparse.issparse(vectors):
         vectors.sum_duplicates()
     of_classes: dict[str, Any] = {}
     if hasattr(fitted, "classes_"):
         if fitted.dual_coef_.shape[0] != len(fitted.classes_) - 1:
-            raise ValueError("This model lost a class of zero weight in scikit-learn. Fit it again.")
+            raise ValueError(
+                "This model lost a class of zero weight in scikit-learn. Fit it again."
+            )
         of_classes = {"classes": fitted.classes_.copy(), "class_sizes": fitted.n_support_.copy()}
         if model.probability:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):

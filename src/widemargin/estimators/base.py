@@ -10,8 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.estimators.parameters import Rule, check_parameters
+from widemargin.estimators.spread import lazy_on_dask, spread_rows
 from widemargin.estimators.validation import check_table
 from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.cluster import Cluster, is_dask
 from widemargin.runtime.memory import memory_budget
 from widemargin.runtime.progress import progress_bar
 from widemargin.runtime.threads import Team, thread_count
@@ -55,6 +57,15 @@ class Machine(BaseEstimator):
             self.__dict__ = before
             raise
 
+    @contextmanager
+    def _training_rows(self, X: Any) -> Iterator[Rows]:
+        """The checked rows. Those of a Dask collection stay on the workers until the fit ends."""
+        if not is_dask(X):
+            yield self._check_rows(X, reset=True)
+            return
+        with Cluster() as cluster:
+            yield spread_rows(self, X, cluster)
+
     def _team(self) -> Team:
         return Team(thread_count(self.n_jobs))
 
@@ -71,6 +82,7 @@ class Machine(BaseEstimator):
     def _scores(self, X: Any, then: Callable[[Array], Array] = lambda scores: scores) -> Array:
         return self._fitted_model().scores(self._check_rows(X, reset=False), self._team(), then)
 
+    @lazy_on_dask
     def margins(self, X: Any) -> Array:
         """The raw score f(x): a value for each row, or a column for each of several machines."""
         return squeezed(self._scores(X))

@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from widemargin.estimators.base import squeezed
 from widemargin.estimators.kernel_machine import BoundaryMachine
+from widemargin.estimators.spread import lazy_on_dask
 from widemargin.estimators.validation import (
     check_target,
     check_weights,
@@ -43,8 +44,7 @@ class KernelClassifier(ClassifierMixin, BoundaryMachine):
         return SoftMargin(float(self.C)) if np.inf > self.C else HardMargin()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        with self._fitting() as settings:
-            X = self._check_rows(X, reset=True)
+        with self._fitting() as settings, self._training_rows(X) as X:
             self.classes_, classes = encode_labels(check_target(self, y, X.shape[0]))
             weights = check_weights(sample_weight, len(classes))
             self.class_weight_ = class_weights(self.class_weight, self.classes_, classes, weights)
@@ -96,6 +96,7 @@ class KernelClassifier(ClassifierMixin, BoundaryMachine):
     def _is_calibrated(self) -> bool:
         return getattr(self, "_calibration", None) is not None
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Array:
         """Scores that are positive for `classes_[1]`, or one for each class or pair of classes.
 
@@ -115,6 +116,7 @@ class KernelClassifier(ClassifierMixin, BoundaryMachine):
             X, self._log_probabilities if self._is_calibrated else self._scheme.class_scores
         )
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
@@ -130,12 +132,14 @@ class KernelClassifier(ClassifierMixin, BoundaryMachine):
         return True
 
     @available_if(_has_probabilities)
+    @lazy_on_dask
     def predict_log_proba(self, X: Any) -> Array:
         if not self._is_calibrated:
             raise NotFittedError("predict_proba needs a fit with probability=True.")
         return self._scores(X, self._log_probabilities)
 
     @available_if(_has_probabilities)
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> Array:
         return np.exp(self.predict_log_proba(X))
 

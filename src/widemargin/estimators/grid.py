@@ -54,12 +54,14 @@ class Grid:
     def __init__(
         self, search: Any, X: Any, y: Any, sample_weight: Any, groups: Any, settings: Settings
     ) -> None:
-        self.search, self.settings = search, settings
+        self.search, self.settings, self._given = search, settings, X
         self.template = search._template()
         self.scorer = check_scoring(self.template, search.scoring)
         checker = clone(self.template)
         if hasattr(search.scale, "transform"):  # it decides what a row may be
-            self.X = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "shape") else np.asarray(X)
+            self.X = (
+                X.tocsr() if sparse.issparse(X) else X if hasattr(X, "shape") else np.asarray(X)
+            )
         else:
             self.X = checker._check_rows(X, reset=True)
         self.names, count = getattr(checker, "feature_names_in_", None), self.X.shape[0]
@@ -108,7 +110,9 @@ class Grid:
             if is_scaled or training is None:
                 X = self.X
                 if is_scaled:
-                    scaler = self._scaler(_safe_indexing(X, train), self.y[train], self.weights[train])
+                    scaler = self._scaler(
+                        _safe_indexing(X, train), self.y[train], self.weights[train]
+                    )
                     X = clone(self.template)._check_rows(scaler.transform(X), reset=True)
                 kernel, ones = self.template._chosen_kernel(), np.ones(len(weights))
                 training = TrainingSet(
@@ -278,8 +282,8 @@ class Grid:
         model.fit(scaler.transform(X), y, weights)
         return Pipeline([("scale", scaler), ("model", model)])
 
-    def refit(self, index: int, X: Any, y: Any) -> Any:
-        return self._fit(self.candidates[index], X, self.y, self.weights, verbose=False)
+    def refit(self, index: int) -> Any:
+        return self._fit(self.candidates[index], self._given, self.y, self.weights, verbose=False)
 
     def statuses(self) -> Array:
         return np.concatenate([candidate.status for candidate in self.candidates])
@@ -317,11 +321,13 @@ class Grid:
         allowance = error if self.X.shape[-1] > self.X.shape[0] else 0
         return simplest if means[simplest] >= means[best] - allowance else best
 
-    def diagnose(self, index: int, model: Any, X: Any) -> Diagnosis:
+    def diagnose(self, index: int, model: Any) -> Diagnosis:
         rows = self.weights.nonzero()[0]
         rows = np.random.default_rng(0).permutation(rows)[:ROWS_FOR_TRAINING_SCORE]
         training = model.score(
-            self._named(_safe_indexing(self.X, rows)), self.y[rows], sample_weight=self.weights[rows]
+            self._named(_safe_indexing(self.X, rows)),
+            self.y[rows],
+            sample_weight=self.weights[rows],
         )
         baseline = (
             0.0

@@ -100,7 +100,9 @@ class KernelMachine(Machine):
         self.support_ = support.astype(np.int32)
         self.support_vectors_ = np.empty((0, 0)) if self.kernel_ is None else vectors
         self.n_support_ = np.bincount(own_classes, minlength=classes).astype(np.int32)
-        self.dual_coef_ = type(X)(coefficients.T) if sparse.issparse(X) else coefficients.T.copy()
+        self.dual_coef_ = (
+            type(vectors)(coefficients.T) if sparse.issparse(vectors) else coefficients.T.copy()
+        )
         self.intercept_ = machines.intercepts
         self.shape_fit_ = X.shape
         self.fit_status_ = int(machines.status.any())

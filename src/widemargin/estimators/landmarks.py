@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from widemargin.backends.landmarks import Similarities
 from widemargin.backends.matrix import OVERFLOW
-from widemargin.backends.statistics import all_finite, variance
+from widemargin.backends.statistics import all_finite
 from widemargin.estimators.parameters import (
     COUNT,
     KERNEL_NAMES,
@@ -20,6 +20,7 @@ from widemargin.estimators.parameters import (
     one_of,
 )
 from widemargin.estimators.primal import PrimalClassifier, PrimalMachine, PrimalRegressor
+from widemargin.estimators.spread import lazy_on_dask
 from widemargin.estimators.validation import check_kernel_rows, check_weights
 from widemargin.kernels.base import Features, as_rows
 from widemargin.kernels.standard import as_kernel
@@ -29,12 +30,13 @@ from widemargin.problems.landmarks import (
     MOST_LANDMARKS,
     distinct_sample,
     landmark_operator,
+    weighted_rows,
+    weighted_variance,
     whitening,
 )
 from widemargin.runtime.arrays import Array, Rows, rows_in_use
 from widemargin.runtime.threads import Team, single_threaded_blas, thread_count
 from widemargin.solvers.dual import Settings
-from widemargin.solvers.linear.losses import Loss
 
 ROWS_PER_CLUSTER, CLUSTERING_STEPS = 30, 10
 _LANDMARK_RULES = {
@@ -51,11 +53,11 @@ class _HasLandmarks(BaseEstimator):
 
     def _place_landmarks(self, X: Rows, weights: Array, team: Team) -> None:
         """Set `kernel_` and `landmarks_`."""
-        rows = weights.nonzero()[0]
+        rows = weighted_rows(weights)
         features = Features(
             X.shape[1] if X.ndim == 2 else None,
             getattr(self, "feature_names_in_", None),
-            lambda columns: variance(X, rows, weights[rows], columns),
+            lambda columns: weighted_variance(X, weights, columns),
         )
         self.kernel_ = as_kernel(self.kernel, self.gamma, self.degree, self.coef0).bind(features)
         method = self.landmarks if isinstance(self.landmarks, str) else "own"
@@ -70,9 +72,9 @@ class _HasLandmarks(BaseEstimator):
             )
         shuffler = check_random_state(0 if self.random_state is None else self.random_state)
         if method == "all":
-            landmarks = X[rows]
+            landmarks = X[np.asarray(rows)]
         elif method == "random":
-            landmarks = X[distinct_sample(X, weights, count, shuffler, team)[0]]
+            landmarks = distinct_sample(X, weights, count, shuffler, team)[0]
         elif method == "kmeans":
             landmarks = _cluster_centres(X, weights, count, shuffler, team)
         self.landmarks_ = landmarks.astype(np.float64) if self.kernel_.is_built_in else landmarks
@@ -102,14 +104,14 @@ def _cluster_centres(
     if X.ndim != 2:
         raise ValueError("landmarks='kmeans' needs rows of numbers.")
     rows, totals = distinct_sample(X, weights, ROWS_PER_CLUSTER * count, shuffler, team)
-    if len(rows) <= count:
-        return X[rows]
+    if rows.shape[0] <= count:
+        return rows
     kmeans = KMeans(
         count, init="random", n_init=1, max_iter=CLUSTERING_STEPS, random_state=shuffler
     )
     # Its threads add their sums in whatever order they finish; one thread gives the same bits.
     with threadpool_limits(1, "openmp"):
-        return kmeans.fit(X[rows], sample_weight=totals).cluster_centers_
+        return kmeans.fit(rows, sample_weight=totals).cluster_centers_
 
 
 class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _HasLandmarks):
@@ -147,6 +149,7 @@ class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _HasLa
         self._n_features_out = self.landmarks_.shape[0]
         return self
 
+    @lazy_on_dask
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
         X, team = self._check_rows(X, reset=False), Team(thread_count(self.n_jobs))
@@ -157,16 +160,14 @@ class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _HasLa
 
 
 class _OnLandmarks(_HasLandmarks, PrimalMachine):
-    def _fit_loss(self, X: Rows, weights: Array, loss: Loss, settings: Settings) -> None:
+    def _fit_loss(self, X: Rows, weights: Array, loss: Any, settings: Settings) -> None:
         self._place_landmarks(X, weights, settings.team)
         kernel, landmarks = self.kernel_, self.landmarks_
         with single_threaded_blas():
             basis = (
                 whitening(kernel, landmarks, settings.team) if self.penalty == "kernel" else None
             )
-            operator = landmark_operator(
-                kernel, X, weights.nonzero()[0], landmarks, basis, settings
-            )
+            operator = landmark_operator(kernel, X, weights, landmarks, basis, settings)
         model = self._solve(operator, loss, settings, has_free_intercept=True, is_collinear=True)
         theta = model.weights
         if basis is not None:

@@ -1,10 +1,13 @@
 """`LinearSVC`, `LinearSVR` and `l1_min_c`."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from widemargin.backends.operator import Operator
+from widemargin.backends.spread import SpreadOperator, SpreadRows, dense_centre
 from widemargin.backends.table import Table
 from widemargin.estimators.parameters import check_parameters, one_of
 from widemargin.estimators.primal import PrimalClassifier, PrimalMachine, PrimalRegressor
@@ -22,7 +25,6 @@ from widemargin.problems.linear import (
 from widemargin.problems.multiclass import OneAgainstRest
 from widemargin.runtime.arrays import Array, Rows, densified
 from widemargin.solvers.dual import Settings
-from widemargin.solvers.linear.losses import Loss
 
 READ_IN_PLACE = (*FLOATS, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.int64, np.bool_)
 
@@ -31,13 +33,22 @@ class _OnFeatures(PrimalMachine):
     def _check_rows(self, X: Any, reset: bool) -> Rows:
         return check_table(self, X, reset, READ_IN_PLACE)
 
-    def _fit_loss(self, X: Rows, weights: Array, loss: Loss, settings: Settings) -> None:
+    def _fit_loss(self, X: Rows, weights: Array, loss: Any, settings: Settings) -> None:
         has_free_intercept = bool(self.fit_intercept) and self.intercept_scaling is None
         constant = float(self.intercept_scaling or 1) if self.fit_intercept else 0.0
-        table = Table.prepared(X, constant, has_free_intercept, settings.team)
-        shape = (loss.targets.shape[1], X.shape[1])
+        table: Operator
+        if isinstance(X, SpreadRows):
+            centre = dense_centre(X) * has_free_intercept
+            table, form = (
+                SpreadOperator(X, partial(Table, constant=constant, centre=centre)),
+                loss.form,
+            )
+        else:
+            table = Table.prepared(X, constant, has_free_intercept, settings.team)
+            table, form = table.take(weights.nonzero()[0]), loss
+        shape = (form.targets.shape[1], X.shape[1])
         is_warm = self.warm_start and hasattr(self, "coef_") and self._model.weights.shape == shape
-        table, start = table.take(weights.nonzero()[0]), self._model if is_warm else None
+        start = self._model if is_warm else None
         model = self._solve(
             table, loss, settings, has_free_intercept=has_free_intercept, start=start
         )

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from widemargin.estimators.kernel_machine import BoundaryMachine
+from widemargin.estimators.spread import lazy_on_dask
 from widemargin.estimators.validation import check_weights
 from widemargin.problems.formulations import OneClass, Tasks
 from widemargin.problems.training_set import TrainingSet
@@ -27,8 +28,7 @@ class OneClassSVM(OutlierMixin, BoundaryMachine):
         self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        with self._fitting() as settings:
-            X = self._check_rows(X, reset=True)
+        with self._fitting() as settings, self._training_rows(X) as X:
             training = self._training_set(X, check_weights(sample_weight, X.shape[0]), settings)
             tasks, columns = Tasks.for_columns(
                 np.ones((len(training.weights), 1)), training.weights
@@ -43,13 +43,16 @@ class OneClassSVM(OutlierMixin, BoundaryMachine):
     def _rounding_share(self, training: TrainingSet) -> float:
         return min(1.0, float(self.nu * training.weights.sum())) / 4  # the intercept's allowance
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Array:
         """Positive for an inlier, and negative for an outlier."""
         return self.margins(X)
 
+    @lazy_on_dask
     def score_samples(self, X: Any) -> Array:
         return self.margins(X) + self.offset_
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         """+1 for an inlier, and -1 for an outlier."""
         return np.where(self.margins(X) > 0, 1, -1)

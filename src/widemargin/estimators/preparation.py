@@ -56,13 +56,17 @@ class Preparation(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Rows) -> Rows:
         if self.is_sparse_:
-            return sparse.csr_array((X.data * self.factors_[X.indices], X.indices, X.indptr), X.shape)
+            return sparse.csr_array(
+                (X.data * self.factors_[X.indices], X.indices, X.indptr), X.shape
+            )
         out, size = np.empty((len(X), len(self.sources_))), 1 + CHUNK_VALUES // len(self.sources_)
         waves, flags, matches = (self.operations_ == kind for kind in list(Operation)[1:])
         for start in range(0, len(X), size):
             values, part = X[start : start + size][:, self.sources_], out[start : start + size]
             is_gap = np.isnan(values)
-            part[:] = (np.where(is_gap, self.fills_[self.sources_], values) - self.shifts_) * self.factors_
+            part[:] = (
+                np.where(is_gap, self.fills_[self.sources_], values) - self.shifts_
+            ) * self.factors_
             part[:, waves] = WAVE_HEIGHT * np.sin(part[:, waves])
             part[:, flags] = is_gap[:, flags]
             part[:, matches] = values[:, matches] == self.shifts_[matches]

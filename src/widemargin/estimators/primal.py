@@ -1,5 +1,7 @@
 """What the linear and landmark estimators share: a loss for the linear solvers, and its outputs."""
 
+import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -7,8 +9,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.backends.operator import Operator
+from widemargin.backends.spread import SpreadRows
 from widemargin.estimators.base import Machine
 from widemargin.estimators.parameters import FLAG, NONE, POSITIVE, one_of
+from widemargin.estimators.spread import Labelled, lazy_on_dask
 from widemargin.estimators.validation import (
     check_numbers,
     check_target,
@@ -39,8 +43,8 @@ _SHARED_RULES = {
 class PrimalMachine(Machine):
     """An estimator that fits the linear solvers to some features of the rows."""
 
-    def _fit_loss(self, X: Rows, weights: Array, loss: Loss, settings: Settings) -> None:
-        """`loss` covers the rows whose weight is above zero."""
+    def _fit_loss(self, X: Rows, weights: Any, loss: Any, settings: Settings) -> None:
+        """`loss` covers the rows whose weight is above zero. All three may be on a cluster."""
         raise NotImplementedError
 
     def _solve(self, operator: Operator, loss: Loss, settings: Settings, **options: Any) -> Affine:
@@ -61,18 +65,35 @@ class PrimalClassifier(ClassifierMixin, PrimalMachine):
     }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        with self._fitting() as settings:
-            X = self._check_rows(X, reset=True)
-            self.classes_, classes = encode_labels(check_target(self, y, X.shape[0]))
-            weights = check_weights(sample_weight, len(classes))
-            factors = class_weights(self.class_weight, self.classes_, classes, weights)
-            weights = weights * factors[classes]
-            self._present = np.flatnonzero(np.bincount(classes, weights))
-            used = weights > 0
-            ranks = self._present.searchsorted(classes[used])
-            loss = self._loss(ranks, weights[used], factors[self._present])
-            self._fit_loss(X, weights, loss, settings)
+        with self._fitting() as settings, self._training_rows(X) as X:
+            if isinstance(X, SpreadRows):
+                labelled = Labelled(self, X, y, sample_weight)
+                factors = self._find_classes(*labelled.label_totals())
+                self._fit_loss(
+                    *labelled.losses(partial(copy.copy(self)._weighted_loss, factors)), settings
+                )
+            else:
+                y, weights = (
+                    check_target(self, y, X.shape[0]),
+                    check_weights(sample_weight, X.shape[0]),
+                )
+                self._fit_loss(
+                    X, *self._weighted_loss(self._find_classes(y, weights), y, weights), settings
+                )
         return self
+
+    def _find_classes(self, y: Array, weights: Array) -> Array:
+        """Set `classes_`, and return each one's factor."""
+        self.classes_, classes = encode_labels(y)
+        factors = class_weights(self.class_weight, self.classes_, classes, weights)
+        self._present = np.flatnonzero(np.bincount(classes, weights) * factors)
+        return factors
+
+    def _weighted_loss(self, factors: Array, y: Array, weights: Array) -> tuple[Array, Loss]:
+        classes = self.classes_.searchsorted(y)
+        weights = weights * factors[classes]
+        ranks = self._present.searchsorted(classes[weights > 0])
+        return weights, self._loss(ranks, weights[weights > 0], factors[self._present])
 
     def _loss(self, classes: Array, weights: Array, factors: Array) -> Loss:
         signs = OneAgainstRest(len(self._present)).signs(classes)
@@ -106,10 +127,12 @@ class PrimalClassifier(ClassifierMixin, PrimalMachine):
         full.weights[self._present], full.intercepts[self._present] = weights, intercepts
         return full
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Array:
         """Scores that are positive for `classes_[1]`, or one for each class."""
         return self.margins(X)
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         scores = self._scores(X)
         return self.classes_.take(OneAgainstRest(len(self.classes_)).winners(scores, False))
@@ -120,11 +143,13 @@ class PrimalClassifier(ClassifierMixin, PrimalMachine):
         return True
 
     @available_if(_has_probabilities)
+    @lazy_on_dask
     def predict_log_proba(self, X: Any) -> Array:
         scores = self._scores(X)
         return OneAgainstRest(len(self.classes_)).log_probabilities(scores)
 
     @available_if(_has_probabilities)
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> Array:
         """Each class's own logistic probability, scaled so that a row sums to one."""
         return np.exp(self.predict_log_proba(X))
@@ -134,20 +159,28 @@ class PrimalRegressor(RegressorMixin, PrimalMachine):
     _rules = _SHARED_RULES | {"loss": one_of(*REGRESSION_LOSSES), "C": POSITIVE}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        with self._fitting() as settings:
-            X = self._check_rows(X, reset=True)
-            targets = check_numbers("y", check_target(self, y, X.shape[0]))
-            weights = check_weights(sample_weight, len(targets))
-            used = weights > 0
-            loss = loss_named(
-                self.loss, targets[used, None], weights[used], float(self.C), float(self.epsilon)
-            )
-            self._fit_loss(X, weights, loss, settings)
+        with self._fitting() as settings, self._training_rows(X) as X:
+            if isinstance(X, SpreadRows):
+                labelled = Labelled(self, X, y, sample_weight)
+                self._fit_loss(*labelled.losses(copy.copy(self)._weighted_loss), settings)
+            else:
+                y, weights = (
+                    check_target(self, y, X.shape[0]),
+                    check_weights(sample_weight, X.shape[0]),
+                )
+                self._fit_loss(X, *self._weighted_loss(y, weights), settings)
         return self
+
+    def _weighted_loss(self, y: Array, weights: Array) -> tuple[Array, Loss]:
+        targets, used = check_numbers("y", y)[:, None], weights > 0
+        return weights, loss_named(
+            self.loss, targets[used], weights[used], float(self.C), float(self.epsilon)
+        )
 
     def _publish(self, model: Affine) -> None:
         super()._publish(model)
         self.coef_ = self.coef_[0]
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         return self.margins(X)

@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from widemargin.estimators.base import squeezed
 from widemargin.estimators.kernel_machine import KernelMachine
 from widemargin.estimators.parameters import POSITIVE
+from widemargin.estimators.spread import lazy_on_dask
 from widemargin.estimators.validation import check_numbers, check_target, check_weights
 from widemargin.problems.formulations import Formulation, HardTube, NuTube, Tasks, Tube
 from widemargin.runtime.arrays import Array
@@ -33,8 +34,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`y` may have a column for each of several targets."""
-        with self._fitting() as settings:
-            X = self._check_rows(X, reset=True)
+        with self._fitting() as settings, self._training_rows(X) as X:
             targets = self._check_targets(y, X.shape[0])
             weights = check_weights(sample_weight, len(targets))
             training = self._training_set(X, weights, settings, targets=targets)
@@ -44,6 +44,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
             self.margin_width_ = 2 * machines.reach
         return self
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         return self.margins(X)
 

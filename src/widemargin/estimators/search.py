@@ -1,5 +1,7 @@
 """`SVCCV` and `SVRCV`: the estimators that tune themselves."""
 
+from contextlib import ExitStack
+from functools import partial
 from inspect import signature
 from typing import Any, Self
 
@@ -17,7 +19,10 @@ from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.grid import Grid
 from widemargin.estimators.parameters import FLAG, NONE, NOT_NEGATIVE, POSITIVE, RULES, Rule, one_of
 from widemargin.estimators.regressors import SVR
+from widemargin.estimators.spread import lazy_on_dask
+from widemargin.estimators.spread_grid import SpreadGrid
 from widemargin.runtime.arrays import Array
+from widemargin.runtime.cluster import Cluster, is_dask
 
 
 def _list_of(rule: Rule) -> Rule:
@@ -60,16 +65,19 @@ class _Search(Machine):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, then refit on all the rows. Weights apply to the fits and to the scores."""
-        with self._fitting() as settings:
-            grid = Grid(self, X, y, sample_weight, groups, settings)
+        with self._fitting() as settings, ExitStack() as stack:
+            kind: Any = Grid
+            if is_dask(X):
+                kind = partial(SpreadGrid, stack.enter_context(Cluster()))
+            grid = kind(self, X, y, sample_weight, groups, settings)
             grid.explore()
             self.cv_results_, self.n_splits_ = grid.results(), len(grid.splits)
             self.best_index_ = grid.best_index()
             self.best_params_ = self.cv_results_["params"][self.best_index_]
             self.best_score_ = float(self.cv_results_["mean_test_score"][self.best_index_])
             self._warn_unless_converged(grid.statuses(), "some folds' KKT violation")
-            self.best_estimator_ = grid.refit(self.best_index_, X, y)
-            self.diagnosis_ = grid.diagnose(self.best_index_, self.best_estimator_, X)
+            self.best_estimator_ = grid.refit(self.best_index_)
+            self.diagnosis_ = grid.diagnose(self.best_index_, self.best_estimator_)
         return self
 
     @property
@@ -98,9 +106,11 @@ class _Search(Machine):
         """The refit's."""
         return self._last.n_iter_
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         return self._best.predict(X)
 
+    @lazy_on_dask
     def margins(self, X: Any) -> Array:
         return self._last.margins(X if self._last is self._best else self._best[0].transform(X))
 
@@ -145,14 +155,17 @@ class SVCCV(ClassifierMixin, _Search):
     def classes_(self) -> Array:
         return self.best_estimator_.classes_
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Array:
         return self._best.decision_function(X)
 
     @_best_has("predict_proba")
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> Array:
         return self._best.predict_proba(X)
 
     @_best_has("predict_log_proba")
+    @lazy_on_dask
     def predict_log_proba(self, X: Any) -> Array:
         return self._best.predict_log_proba(X)
 

@@ -71,6 +71,13 @@ def check_numbers(name: str, values: Array) -> Array:
 
 def encode_labels(y: Array) -> tuple[Array, Array]:
     """The sorted classes, and each row's number among them."""
+    classes = distinct_labels(y)
+    if len(classes) < 2:
+        raise ValueError("The number of classes has to be greater than one; got 1 class.")
+    return classes, classes.searchsorted(y)
+
+
+def distinct_labels(y: Array) -> Array:
     if y.dtype.kind in "fc":
         check_numbers("y", y)
     if y.dtype.kind == "O" and len({isinstance(label, str) for label in y}) > 1:
@@ -79,9 +86,7 @@ def encode_labels(y: Array) -> tuple[Array, Array]:
     is_whole = y.dtype.kind == "f" and (classes == classes.round()).all()
     if not (is_whole or y.dtype.kind in "biuUS"):
         check_classification_targets(y)
-    if len(classes) < 2:
-        raise ValueError("The number of classes has to be greater than one; got 1 class.")
-    return classes, classes.searchsorted(y)
+    return classes
 
 
 def known_labels(classes: Array, y: Array) -> Array:
@@ -91,7 +96,7 @@ def known_labels(classes: Array, y: Array) -> Array:
     return numbers
 
 
-def check_weights(sample_weight: Any, rows: int) -> Array:
+def check_weights(sample_weight: Any, rows: int, may_be_zero: bool = False) -> Array:
     if sample_weight is None:
         return np.ones(rows)
     weights = np.asarray(sample_weight)
@@ -104,7 +109,7 @@ def check_weights(sample_weight: Any, rows: int) -> Array:
         raise ValueError(
             f"Negative values in sample_weight: row {weights.argmin()} has {weights.min():g}."
         )
-    if not weights.any():
+    if not (weights.any() or may_be_zero):
         raise ValueError("All sample weights are zero. At least one must be a non-zero number.")
     return weights
 

@@ -103,7 +103,10 @@ class Encoder:
         if isinstance(value, np.random.RandomState):
             return {"type": "RandomState", "items": self.encode(value.get_state())}
         if sparse.issparse(value):
-            value, kind = value.tocsr(), "csr_array" if isinstance(value, sparse.sparray) else "csr_matrix"
+            value, kind = (
+                value.tocsr(),
+                "csr_array" if isinstance(value, sparse.sparray) else "csr_matrix",
+            )
             parts = [value.data, value.indices, value.indptr, list(map(int, value.shape))]
             return {"type": kind, "items": self.encode(parts)}
         if _is_listed(value):
@@ -112,7 +115,9 @@ class Encoder:
             return self._array(value if isinstance(value, np.ndarray) else np.asarray(value))
         if callable(value) and not isinstance(value, type):
             return self._own_code(value)
-        raise TypeError(f"A {type(value).__name__} cannot be saved. See docs/saving.md for what can.")
+        raise TypeError(
+            f"A {type(value).__name__} cannot be saved. See docs/saving.md for what can."
+        )
 
     def _array(self, array: Array) -> Any:
         if isinstance(array, np.ma.MaskedArray):
@@ -130,11 +135,17 @@ class Encoder:
         if dataclasses.is_dataclass(value):
             state = {item.name: state[item.name] for item in dataclasses.fields(value)}
         encoded = {
-            name: self.encode(NotSaved(name) if name in ONLY_FOR_REFITS and not _is_data(item) else item)
+            name: self.encode(
+                NotSaved(name) if name in ONLY_FOR_REFITS and not _is_data(item) else item
+            )
             for name, item in state.items()
         }
         node = {"type": "object", "class": type(value).__name__, "state": encoded}
-        if node["class"] == "Expansion" and value.kernel is not None and not value.kernel.is_built_in:
+        if (
+            node["class"] == "Expansion"
+            and value.kernel is not None
+            and not value.kernel.is_built_in
+        ):
             node["probe"] = self.encode(_probe(value))
         return node
 
@@ -147,7 +158,12 @@ class Encoder:
         if key not in self._own:
             self._own.append(key)
         name = getattr(code, "__qualname__", type(code).__qualname__)
-        return {"type": "own", "number": self._own.index(key), "name": name, "state": self.encode(data)}
+        return {
+            "type": "own",
+            "number": self._own.index(key),
+            "name": name,
+            "state": self.encode(data),
+        }
 
 
 def _is_data(value: Any) -> bool:

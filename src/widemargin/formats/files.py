@@ -102,7 +102,9 @@ def lines_of(stream: Peeked, encoding: str) -> Iterator[str]:
             yield line
             line = text.readline(LONGEST_LINE)
     except UnicodeError as error:
-        raise FileError(f"The file is not {encoding} text ({error}). Give its --encoding.") from None
+        raise FileError(
+            f"The file is not {encoding} text ({error}). Give its --encoding."
+        ) from None
 
 
 @contextmanager
@@ -126,5 +128,7 @@ def replacing(path: Location) -> Iterator[IO[bytes]]:
         if draft.exists():
             draft.unlink()
         if isinstance(error, OSError):
-            error.filename = os.fspath(path) if error.filename in (None, str(draft)) else error.filename
+            error.filename = (
+                os.fspath(path) if error.filename in (None, str(draft)) else error.filename
+            )
         raise

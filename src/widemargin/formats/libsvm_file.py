@@ -137,7 +137,9 @@ def _field(name: str, words: list[str], line: int) -> Any:
     if name not in (*_WHOLE, *_LISTS, "gamma", "coef0"):
         raise _damage(line, f"unknown text {name[:40]!r}")
     pattern = r"[-+]?\d{1,10}" if name in _WHOLE else NUMBER
-    if not all(re.fullmatch(pattern, word) for word in words) or (name not in _LISTS and len(words) != 1):
+    if not all(re.fullmatch(pattern, word) for word in words) or (
+        name not in _LISTS and len(words) != 1
+    ):
         raise _damage(line, f"{name} has a bad value")
     values = np.array(words, np.float64)
     is_signed = name not in ("degree", "nr_class", "total_sv", "nr_sv", "gamma")

@@ -85,14 +85,18 @@ class Graph:
         return self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
     def input(self, name: str, dtype: Any, shape: list[Any]) -> Tensor:
-        self._ends["inputs"].append(self._onnx.helper.make_tensor_value_info(name, self.type_of(dtype), shape))
+        self._ends["inputs"].append(
+            self._onnx.helper.make_tensor_value_info(name, self.type_of(dtype), shape)
+        )
         return Tensor(self, name)
 
     def output(self, name: str, tensor: Tensor, dtype: Any, shape: list[Any]) -> None:
         while name in (end.name for end in self._ends["inputs"]):  # a column may have that name
             name += "_"
         self._nodes.append(self._onnx.helper.make_node("Identity", [tensor.name], [name]))
-        self._ends["outputs"].append(self._onnx.helper.make_tensor_value_info(name, self.type_of(dtype), shape))
+        self._ends["outputs"].append(
+            self._onnx.helper.make_tensor_value_info(name, self.type_of(dtype), shape)
+        )
 
     def reserve(self, size: int) -> None:
         if self.size + size > MOST_BYTES:
@@ -100,7 +104,9 @@ class Graph:
 
     def apply(self, operator: str, *operands: Any, **attributes: Any) -> Tensor:
         names, result = [self._tensor(operand).name for operand in operands], self._new()
-        self._nodes.append(self._onnx.helper.make_node(operator, names, [result.name], **attributes))
+        self._nodes.append(
+            self._onnx.helper.make_node(operator, names, [result.name], **attributes)
+        )
         return result
 
     def _new(self) -> Tensor:
@@ -124,7 +130,9 @@ class Graph:
         return tensor.then("Tanh")
 
     def built(self) -> Any:
-        return self._onnx.helper.make_graph(self._nodes, f"widemargin{next(self.numbers)}", **self._ends)
+        return self._onnx.helper.make_graph(
+            self._nodes, f"widemargin{next(self.numbers)}", **self._ends
+        )
 
     def model(self, version: str) -> Any:
         helper = self._onnx.helper

@@ -29,10 +29,20 @@ class Piece(NamedTuple):
 
 def parquet_pieces(location: Location) -> list[Piece]:
     root, pieces, line = Path(location).resolve(), [], 1
-    paths = sorted(root.rglob("[!._]*.parquet", )) if root.is_dir() else [root]
+    paths = (
+        sorted(
+            root.rglob(
+                "[!._]*.parquet",
+            )
+        )
+        if root.is_dir()
+        else [root]
+    )
     for path in filter(lambda path: not path.is_dir(), paths):
         if "=" in str(path.parent.relative_to(root if root.is_dir() else root.parent)):
-            raise FileError("The folder keeps a column in its subfolders' names. Write it without that.")
+            raise FileError(
+                "The folder keeps a column in its subfolders' names. Write it without that."
+            )
         with _opened(path) as file:
             for group in range(file.num_row_groups):
                 pieces.append(Piece(path, group, line, file.metadata.row_group(group).num_rows))

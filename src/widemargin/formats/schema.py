@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from widemargin.formats import spellings
+from widemargin.formats.cells import Cells
 from widemargin.formats.files import FileError
 from widemargin.formats.sparse_text import NUMBER, BadLine, SparseRows, narrowed
 from widemargin.formats.spellings import Ambiguous, are_gaps, as_text, distinct, folded
-from widemargin.formats.cells import Cells
 from widemargin.runtime.arrays import Array, Rows
 
 UNSEEN = -1.0  # the code of a category that training did not have
@@ -67,7 +67,9 @@ def _read(cells: Cells, name: str, kind: str, order: str | None = None) -> tuple
 def _keys_of(text: Array, is_numeric: bool, spelling: spellings.Spelling) -> list[str | float]:
     values = spellings.numbers(text, spelling)[0] if is_numeric else np.full(len(text), np.nan)
     # Past 2⁵³, two different whole numbers may be the same float.
-    return [v if abs(v) < 2**53 else folded(cell) for cell, v in zip(text, values.tolist(), strict=True)]
+    return [
+        v if abs(v) < 2**53 else folded(cell) for cell, v in zip(text, values.tolist(), strict=True)
+    ]
 
 
 def _keys(cells: Cells, name: str, is_numeric: bool) -> tuple[list[str], list[str | float], Array]:

@@ -34,7 +34,8 @@ class SparseRows(NamedTuple):
         parts = list(parts)
         ends = bounds_of(np.concatenate([np.diff(part.X.indptr) for part in parts]))
         values, indices = (
-            np.concatenate([getattr(part.X, name) for part in parts]) for name in ("data", "indices")
+            np.concatenate([getattr(part.X, name) for part in parts])
+            for name in ("data", "indices")
         )
         own, _, lines = zip(*parts, strict=True)
         return cls(np.concatenate(own), _matrix(values, indices, ends), np.concatenate(lines))
@@ -100,7 +101,9 @@ def _parse(lines: list[str], first_line: int, labels: int) -> SparseRows:
             if not grammar.fullmatch(line):
                 good = grammar.match(line)
                 word = (line[good.end() if good else 0 :].split() or [""])[0]
-                raise BadLine(number, f"expected {'index:value' if good else 'a number'} at {word[:40]!r}")
+                raise BadLine(
+                    number, f"expected {'index:value' if good else 'a number'} at {word[:40]!r}"
+                )
         elif not line.strip():
             continue
         kept.append(line)

@@ -25,7 +25,9 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)((?:[ T].*)?)|((?:19|20)\d\d)(\d\d)(\d\d)")
+_YEAR_FIRST = re.compile(
+    r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)((?:[ T].*)?)|((?:19|20)\d\d)(\d\d)(\d\d)"
+)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)((?:,?[ T].*)?)")
 _MONTH_NAME = re.compile(
     r"(?=.*\d.*[\W].*\d|.*\d{4})(\w+,? )?(\d\d?(st|nd|rd|th)?[-./ ]+)?"
@@ -128,7 +130,9 @@ def numbers(text: Array, spelling: Spelling) -> tuple[Array, Array]:
         if spelling.decimal is None and missed == other_missed and differs.any():
             cell = cells[place := int(differs.argmax())]
             if spelling.doubts_points or "," in cell:
-                raise Ambiguous(place, "could have a decimal mark or a thousands mark. Give --decimal")
+                raise Ambiguous(
+                    place, "could have a decimal mark or a thousands mark. Give --decimal"
+                )
         return other if other_missed < missed else values
 
     return _by_distinct(text, spelling, read)
@@ -202,8 +206,14 @@ def _order(matches: dict[int, re.Match[str]], spelling: Spelling, usual: str | N
     if order := spelling.dates or usual:
         return order
     for place, match in matches.items():
-        if match[2] != "." and int(match[1]) != int(match[3]) and max(int(match[1]), int(match[3])) <= 12:
-            raise Ambiguous(place, "could have the day or the month first. Give --dates dmy or --dates mdy")
+        if (
+            match[2] != "."
+            and int(match[1]) != int(match[3])
+            and max(int(match[1]), int(match[3])) <= 12
+        ):
+            raise Ambiguous(
+                place, "could have the day or the month first. Give --dates dmy or --dates mdy"
+            )
     return "dmy"  # with dots, nobody puts the month first
 
 

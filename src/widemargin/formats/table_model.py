@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from widemargin.formats.cells import Cells
 from widemargin.formats.schema import Column, NamedColumns, NumberedColumns, label_cells
 from widemargin.formats.sparse_text import SparseRows
 from widemargin.formats.spellings import TEXT, Spelling, cell_text
-from widemargin.formats.cells import Cells
 from widemargin.runtime.arrays import Array, Rows
 
 LABEL = "label"  # the name of a LIBSVM file's target

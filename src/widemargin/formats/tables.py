@@ -4,20 +4,18 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from widemargin.formats import files
 from widemargin.formats.cells import CHUNK_CELLS, MOST_COLUMNS, Cells, check_width, name_key
-from widemargin.formats.parquet import parquet_chunks, parquet_pieces
 from widemargin.formats.files import FileError, Location, Peeked
+from widemargin.formats.parquet import parquet_chunks, parquet_pieces
 from widemargin.formats.reading import Reading
 from widemargin.formats.sparse_text import SparseRows, is_sparse_text, read_rows
-from widemargin.formats.spellings import GAPS, TEXT, Spelling, cell_text, folded, numbers
+from widemargin.formats.spellings import GAPS, TEXT, Spelling, cell_text, numbers
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.extras import require
 
@@ -67,7 +65,9 @@ def read_chunks(
 def _is_libsvm(head: list[str]) -> bool:
     """Lines with only a label say nothing, so the first with more decides."""
     longer = (line for line in head if len(line.partition("#")[0].split()) > 1)
-    return is_sparse_text(next(longer, "")) and not any("," in line.partition("#")[0] for line in head[:2])
+    return is_sparse_text(next(longer, "")) and not any(
+        "," in line.partition("#")[0] for line in head[:2]
+    )
 
 
 def _header_score(row: list[str], wanted: set[str]) -> tuple[int, int]:
@@ -106,7 +106,9 @@ def _split(lines: Iterable[str], separator: str) -> NumberedRows:
             yield line, row
             line = reader.line_num + 1
     except csv.Error as error:
-        raise FileError(f"Line {line} has a misplaced quote or an overlong cell ({error}).") from None
+        raise FileError(
+            f"Line {line} has a misplaced quote or an overlong cell ({error})."
+        ) from None
 
 
 def _chunks(
@@ -169,7 +171,10 @@ def _data_rows(
             note(f"Line {lines[row]} is a remark, and is left out.")
     for row in keep.nonzero()[0][-1:]:
         words = cells[row][is_filled[row]]
-        if _TOTAL.fullmatch(words[0]) and (cells[:, is_filled[row].argmax()] == words[0]).sum() == 1:
+        if (
+            _TOTAL.fullmatch(words[0])
+            and (cells[:, is_filled[row].argmax()] == words[0]).sum() == 1
+        ):
             keep[row] = numbers(words[1:], Spelling(spelling.decimal or "."))[1].any()
             if not keep[row]:
                 note(f"Line {lines[row]} holds totals, and is left out.")
@@ -189,7 +194,9 @@ def _workbook(stream: Peeked, sheet: str | None, wanted: set[str]) -> NumberedRo
             scores = {n: _best_score(rows_of(n, HEADER_LINES), wanted) for n in book.sheet_names}
             best = [name for name, score in scores.items() if score == max(scores.values())]
             if len(best) > 1 and scores[best[0]][0]:
-                raise FileError(f"The sheets {best} all have such a table. Choose one with --sheet.")
+                raise FileError(
+                    f"The sheets {best} all have such a table. Choose one with --sheet."
+                )
             sheet = best[0]
         if sheet not in book.sheet_names:
             raise FileError(f"There is no sheet {sheet!r}. The workbook has {book.sheet_names}.")

@@ -3,4 +3,12 @@
 from widemargin.plot.models import boundary, kernel_weights, losses, residuals, tube
 from widemargin.plot.searches import heat_map, learning_curve
 
-__all__ = ["boundary", "heat_map", "kernel_weights", "learning_curve", "losses", "residuals", "tube"]
+__all__ = [
+    "boundary",
+    "heat_map",
+    "kernel_weights",
+    "learning_curve",
+    "losses",
+    "residuals",
+    "tube",
+]

@@ -35,7 +35,9 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
     """
     points = np.asarray(densified(X), np.float64)
     if points.ndim != 2 or points.shape[1] != 2:
-        raise ValueError(f"A boundary can be drawn for two features only. X has shape {points.shape}.")
+        raise ValueError(
+            f"A boundary can be drawn for two features only. X has shape {points.shape}."
+        )
     ax, across, up = axes_or_new(ax), _span(points[:, 0]), _span(points[:, 1])
     grid = _like(X, np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2))
     classes = getattr(model, "classes_", np.array([-1, 1]))
@@ -45,7 +47,9 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
     for number, label in enumerate(classes):
         colour, marker = f"C{number % 10}", "os^Dv"[number // 10 % 5]
         ax.contourf(across, up, winners == number, [0.5, 1.5], colors=[colour], alpha=0.13)
-        entries.append((ax.scatter(*points[y == label].T, s=18, color=colour, marker=marker, zorder=3), label))
+        entries.append(
+            (ax.scatter(*points[y == label].T, s=18, color=colour, marker=marker, zorder=3), label)
+        )
     entries = entries if len(entries) <= MOST_CLASSES_NAMED else []
     if len(classes) == 2 and hasattr(model, "margins"):
         scores = model.margins(grid).reshape(winners.shape)
@@ -105,7 +109,9 @@ def tube(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     ]
     ax.scatter(across, y, s=12, zorder=3)
     if len(support := _support(machine, points)):
-        entries.append((ax.scatter(across[support], y[support], **RING | {"s": 45}), "support vectors"))
+        entries.append(
+            (ax.scatter(across[support], y[support], **RING | {"s": 45}), "support vectors")
+        )
     name_axes(ax, getattr(X, "columns", ["feature"])[0] if is_curve else "prediction", "target")
     add_legend(ax, entries)
     return ax

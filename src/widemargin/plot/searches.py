@@ -19,7 +19,9 @@ def heat_map(search: Any, ax: Any = None) -> Any:
     results = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
     tried = [(point, score) for point, score in results if point.keys() == best.keys()]
     tried = [(point, score) for point, score in tried if point.get("kernel") == best.get("kernel")]
-    values = {name: sorted({point[name] for point, _ in tried}) for name in SEARCHED if name in best}
+    values = {
+        name: sorted({point[name] for point, _ in tried}) for name in SEARCHED if name in best
+    }
     if not values:
         raise ValueError(f"The search has none of the parameters {SEARCHED}.")
     names = ([name for name in values if len(values[name]) > 1] or list(values)[:1])[:2]

@@ -10,7 +10,7 @@ from widemargin.problems.calibration import FOLDS, inner_settings
 from widemargin.problems.formulations import CERTAIN_SCORE, Machines
 from widemargin.problems.multiclass import Scheme
 from widemargin.problems.training_set import TrainingSet
-from widemargin.runtime.arrays import Array, Ragged
+from widemargin.runtime.arrays import Array, Ragged, rows_in_use
 from widemargin.runtime.threads import Team
 from widemargin.solvers.dual import Settings
 from widemargin.solvers.joint import JointSolution, solve_joint
@@ -75,8 +75,10 @@ class JointMachine:
         machines.gaps[0], machines.objectives[0] = solution.gap, solution.objective
         machines.status[:] = solution.status
         if type(training.kernel) is Linear:
+            used = rows_in_use(columns)
             return replace(
-                machines, normals=np.ascontiguousarray(columns.T @ training.X[training.firsts])
+                machines,
+                normals=np.ascontiguousarray(columns[used].T @ training.X[training.firsts[used]]),
             )
         return machines
 

@@ -1,13 +1,17 @@
 """Linear machines on the rows' similarities to landmarks: `f(x) = Σ θ K(landmark, x) + b`."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from widemargin.backends.duplicates import find_copies
-from widemargin.backends.landmarks import Similarities
+from widemargin.backends.landmarks import Similarities, similarities_of
 from widemargin.backends.operator import Operator
+from widemargin.backends.spread import SpreadOperator, SpreadRows
+from widemargin.backends.statistics import mean_and_variance
+from widemargin.backends.table import Table
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.runtime.arrays import Array, Rows
 from widemargin.runtime.threads import Team
@@ -44,25 +48,56 @@ def whitening(kernel: Kernel, landmarks: Rows, team: Team) -> Basis:
 
 
 def landmark_operator(
-    kernel: Kernel, X: Rows, rows: Array, landmarks: Rows, basis: Basis | None, settings: Settings
+    kernel: Kernel,
+    X: Rows,
+    weights: Array,
+    landmarks: Rows,
+    basis: Basis | None,
+    settings: Settings,
 ) -> Operator:
+    """Of the rows that have any weight. The similarities are stored if they fit."""
     used, matrix = (landmarks, None) if basis is None else (landmarks[basis.used], basis.matrix)
-    similarities = Similarities(kernel, X, used, settings.team, matrix).take(rows)
-    return similarities.cheapest(settings.cache_bytes, settings.team)
+    if not isinstance(X, SpreadRows):
+        similarities = similarities_of(kernel, X, used, settings.team, matrix)
+        return similarities.take(weights.nonzero()[0]).cheapest(settings.cache_bytes, settings.team)
+    operator = SpreadOperator(
+        X, partial(Similarities, kernel, landmarks=used, team=Team(), basis=matrix)
+    )
+    if 8 * operator.rows * operator.width > X.cluster.memory() // 4:
+        return operator
+    stored = X.cluster.map(partial(_values, operator.make), X.futures)
+    return SpreadOperator(X.like(stored, operator.width - 1), partial(Table, constant=1.0))
+
+
+def _values(make: Any, X: Rows) -> Array:
+    return make(X).values(Team())
+
+
+def weighted_rows(weights: Any) -> Any:
+    """The numbers of the rows that have any weight. On a cluster all have, and a range will do."""
+    return range(weights.shape[0]) if isinstance(weights, SpreadRows) else weights.nonzero()[0]
+
+
+def weighted_variance(X: Rows, weights: Any, columns: Array | None) -> float:
+    if isinstance(X, SpreadRows):
+        return X.variance(weights, columns)
+    return mean_and_variance(X, rows := weighted_rows(weights), weights[rows], columns)[1]
 
 
 def distinct_sample(
     X: Rows, weights: Array, count: int, shuffler: np.random.RandomState, team: Team
-) -> tuple[Array, Array]:
+) -> tuple[Rows, Array]:
     """Up to `count` distinct rows, drawn by weight, and their weights.
 
     The draw depends on the rows' values and total weights, not on their order.
     """
-    rows, most = weights.nonzero()[0], max(20 * count, 100_000)
+    rows, most = weighted_rows(weights), max(20 * count, 100_000)
     if len(rows) > most:  # enough to choose from, without sorting everything
-        rows = np.unique(rows[shuffler.randint(len(rows), size=most)])
+        places = np.unique(shuffler.randint(len(rows), size=most))
+        rows = places if isinstance(rows, range) else rows[places]
+    rows = np.asarray(rows)
     some, everything = X[rows], np.arange(len(rows))
     copies = find_copies(some, everything, 0 * everything, np.empty((len(rows), 0)), team)
     totals = copies.total(weights[rows])
     chosen = np.argsort(shuffler.exponential(size=len(totals)) / totals)[:count]
-    return rows[copies.firsts[chosen]], totals[chosen]
+    return some[copies.firsts[chosen]], totals[chosen]

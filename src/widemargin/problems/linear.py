@@ -13,6 +13,7 @@ from widemargin.solvers.linear.joint_loss import CrammerSinger
 from widemargin.solvers.linear.losses import Exponential, Logistic, Loss, Piecewise
 from widemargin.solvers.linear.problem import Problem
 from widemargin.solvers.linear.route import solve_linear
+from widemargin.solvers.linear.spread import SpreadLoss, spread_problem
 
 CLASSIFICATION_LOSSES = ("hinge", "squared_hinge", "logistic", "exponential")
 REGRESSION_LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
@@ -36,7 +37,9 @@ def loss_named(name: str, targets: Array, weights: Array, C: float, epsilon: flo
     costs = (
         np.ones(targets.shape)
         if is_hard
-        else np.broadcast_to(C * weights.reshape(len(targets), -1), targets.shape)
+        else np.broadcast_to(
+            C * (weights if weights.ndim == 2 else weights[:, None]), targets.shape
+        )
     )
     if name == "crammer_singer":
         return CrammerSinger(1.0 * (targets > 0), costs)
@@ -47,22 +50,23 @@ def loss_named(name: str, targets: Array, weights: Array, C: float, epsilon: flo
 
 
 def fit_linear(
-    operator: Operator, loss: Loss, settings: Settings, *, has_free_intercept: bool, is_l1: bool,
-    is_collinear: bool = False,
-    start: Affine | None = None,
+    operator: Operator, loss: Loss | SpreadLoss, settings: Settings, *, has_free_intercept: bool,
+    is_l1: bool, is_collinear: bool = False, start: Affine | None = None,
 ) -> LinearFit:  # fmt: skip
-    offsets = np.zeros(loss.targets.shape[1])
-    if has_free_intercept and isinstance(loss, Piecewise) and loss.is_tube:
-        offsets = np.average(loss.targets, axis=0, weights=loss.costs)
-        loss.targets = loss.targets - offsets  # the intercept takes it up; digits are kept
+    form = loss.form if isinstance(loss, SpreadLoss) else loss
+    problem = Problem(operator, form, has_free_intercept, is_l1, is_collinear)
+    problem = spread_problem(problem, loss.chunks) if isinstance(loss, SpreadLoss) else problem
+    offsets = np.zeros(form.targets.shape[1])
+    if has_free_intercept and form.is_tube:
+        costs, totals = problem.state(settings.team).cost_sums()
+        offsets = totals / costs
+        problem = problem.shifted(offsets)  # the intercept takes it up; digits are kept
     weights = operator.join(start.weights, start.intercepts - offsets) if start else None
     with np.errstate(over="ignore", invalid="ignore"):
-        fits = solve_linear(
-            Problem(operator, loss, has_free_intercept, is_l1, is_collinear), settings, weights
-        )
+        fits = solve_linear(problem, settings, weights)
     status = np.array([fit.status for fit in fits])
     objectives = np.concatenate([fit.objective for fit in fits])
-    is_hard = isinstance(loss, Piecewise) and loss.is_hard
+    is_hard = problem.is_hard
     if (status == Status.NO_MARGIN).any() or (
         is_hard and np.isinf(objectives).any() and (status == Status.STALLED).any()
     ):

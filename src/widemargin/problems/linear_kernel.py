@@ -7,15 +7,18 @@ scaling or a large C, Newton's method takes over and runs until the same KKT tes
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from widemargin.backends.packing import first_choice, lay_out
 from widemargin.backends.primal import PrimalMatrix
+from widemargin.backends.spread import SpreadRows, dense_centre
+from widemargin.backends.spread_matrix import SpreadMatrix
 from widemargin.backends.table import Table
 from widemargin.backends.tiled import PackedRows, TiledMatrix
 from widemargin.kernels.standard import Linear
 from widemargin.problems.formulations import INSEPARABLE, Formulation, Machines, Tasks
 from widemargin.problems.training import Trainer
-from widemargin.runtime.arrays import Array, Ragged, Rows
+from widemargin.runtime.arrays import Array, Ragged, Rows, densified
 from widemargin.runtime.threads import Team, single_threaded_blas
 from widemargin.solvers.certificate import certify
 from widemargin.solvers.dual import Settings, Status
@@ -99,6 +102,38 @@ class LinearTrainer(Trainer):
     ) -> Array:  # fmt: skip
         weights = self._table.join(machines.normals, machines.intercepts)
         return self._table.take(rows).times(weights, settings.team)
+
+
+class SpreadLinearTrainer(Trainer):
+    """SMO alone, on dense chunks that are centred where that is allowed."""
+
+    def __init__(self, X: SpreadRows, rows: Array, may_centre: bool, team: Team) -> None:
+        self._X, self._rows, self._width = X, rows, X.shape[1]
+        self._centre = dense_centre(X) * may_centre
+        if self._centre.any():
+            self._X = X.like(
+                X.cluster.map(np.subtract, X.futures, [self._centre] * len(X.futures)), self._width
+            )
+        super().__init__(SpreadMatrix(Linear(), self._X, rows))
+
+    def _fit(
+        self, formulation: Formulation, tasks: Tasks, settings: Settings, start: Array | None
+    ) -> Machines:
+        machines = super()._fit(formulation, tasks, settings, start)
+        used = machines.coefficients != 0
+        support = tasks.rows.where(used)
+        rows, places = np.unique(support.items, return_inverse=True)
+        shape = (len(support.sizes), len(rows))
+        by_machine = sparse.csr_array((machines.coefficients[used], places, support.bounds), shape)
+        normals = densified(by_machine @ self._X[self._rows[rows]])
+        return replace(
+            machines, normals=normals, intercepts=machines.intercepts - normals @ self._centre
+        )
+
+    def scores(self, machines: Machines, tasks: Tasks, rows: Ragged, settings: Settings) -> Array:
+        return super().scores(machines, tasks, rows, settings) + rows.spread(
+            machines.normals @ self._centre
+        )
 
 
 def _by_newton(table: Table, formulation: Formulation, task: Tasks, settings: Settings) -> Machines:

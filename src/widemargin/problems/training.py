@@ -28,6 +28,10 @@ class Trainer:
     def share(self, values_needed: float, settings: Settings) -> Settings:
         """Store the whole matrix if it fits and that saves work. Returns the budget left."""
         fast, size = self.matrix.fast, len(self.matrix.diagonal) ** 2
+        if fast.is_remote:
+            if values_needed > size:
+                fast.keep_values()
+            return settings
         size_in_bytes = size * np.dtype(fast.dtype).itemsize
         pays = values_needed * (fast.cost - GATHER_COST) > size * (fast.cost + 2 * GATHER_COST)
         if not pays or fast.has_cheap_products or size_in_bytes > 0.75 * settings.cache_bytes:

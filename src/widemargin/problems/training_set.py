@@ -11,11 +11,13 @@ import numpy as np
 from widemargin.backends.choice import matrix_of
 from widemargin.backends.duplicates import find_copies, without_copies
 from widemargin.backends.matrix import KernelMatrix
-from widemargin.backends.statistics import variance
+from widemargin.backends.spread import SpreadRows
+from widemargin.backends.spread_matrix import SpreadMatrix
+from widemargin.backends.statistics import mean_and_variance
 from widemargin.backends.stored import StoredMatrix
 from widemargin.kernels.base import Features, Kernel
 from widemargin.kernels.standard import Linear
-from widemargin.problems.linear_kernel import LinearTrainer
+from widemargin.problems.linear_kernel import LinearTrainer, SpreadLinearTrainer
 from widemargin.problems.training import Trainer
 from widemargin.runtime.arrays import Array, Ragged, Rows
 from widemargin.runtime.threads import Team
@@ -54,17 +56,23 @@ class TrainingSet:
         return owners
 
     def _variance(self, columns: Array | None) -> float:
-        return variance(self.X, self.firsts, self.sample_weights, columns)
+        if not isinstance(self.X, SpreadRows):
+            return mean_and_variance(self.X, self.firsts, self.sample_weights, columns)[1]
+        weights = np.bincount(self.firsts, self.sample_weights, self.X.shape[0])
+        return self.X.variance(self.X.aligned("sample_weight", weights), columns)
 
     def matrix(self, kernel: Kernel | None, team: Team) -> KernelMatrix:
         if kernel is None:
             return StoredMatrix.square(self.X, self.firsts)
+        if isinstance(self.X, SpreadRows):
+            return SpreadMatrix(kernel, self.X, self.firsts)
         return matrix_of(kernel, self.X, self.firsts, team)
 
     def trainer(self, kernel: Kernel | None, team: Team, sums_to_zero: bool = True) -> Trainer:
         """The fastest route for a bound kernel."""
         if type(kernel) is Linear:
-            return LinearTrainer(self.X, self.firsts, sums_to_zero, team)
+            kind = SpreadLinearTrainer if isinstance(self.X, SpreadRows) else LinearTrainer
+            return kind(self.X, self.firsts, sums_to_zero, team)
         return Trainer(self.matrix(kernel, team))
 
     def merge(self, support: Array, coefficients: Array) -> Array:

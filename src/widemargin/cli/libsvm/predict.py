@@ -30,7 +30,9 @@ def _predict(data: str, model: str, output: str, with_probabilities: bool) -> li
     with shared.failing_as("open model file", model):
         file = LibsvmFile.read(model)
     is_regression, lines = file.svm_type.endswith("svr"), []
-    has_probabilities = bool(len(file.probA) or len(file.prob_density_marks) or len(file.label) == 1)
+    has_probabilities = bool(
+        len(file.probA) or len(file.prob_density_marks) or len(file.label) == 1
+    )
     if with_probabilities and not has_probabilities:
         raise ValueError("Model does not support probabiliy estimates")  # LIBSVM's own spelling
     if has_probabilities and not with_probabilities and len(file.label) != 1:
@@ -40,7 +42,11 @@ def _predict(data: str, model: str, output: str, with_probabilities: bool) -> li
         if with_probabilities and is_regression:
             lines.append(f"{shared.LAPLACE}{file.probA[0]:g}")
         elif with_probabilities:
-            words = ["labels", *map(str, file.label)] if file.is_classifier else ["label normal outlier"]
+            words = (
+                ["labels", *map(str, file.label)]
+                if file.is_classifier
+                else ["label normal outlier"]
+            )
             out.write(" ".join(words).encode() + b"\n")
         for rows in shared.chunks_of(data):
             if not len(rows.lines):

@@ -70,10 +70,14 @@ def main(arguments: list[str] | None = None) -> None:
         if (count := _write_scaled(rows, ranges)) > rows.X.nnz:
             say(f"WARNING: original #nonzeros {rows.X.nnz}")
             say(f"       > new      #nonzeros {count}")
-            say("If feature values are non-negative and sparse, use -l 0 rather than the default -l -1")
+            say(
+                "If feature values are non-negative and sparse, use -l 0 rather than the default -l -1"
+            )
 
 
-def _ranges_of(rows: SparseRows, limits: tuple[float, ...], label_limits: tuple[float, ...]) -> Ranges:
+def _ranges_of(
+    rows: SparseRows, limits: tuple[float, ...], label_limits: tuple[float, ...]
+) -> Ranges:
     indices, places, counts = np.unique(rows.X.indices, return_inverse=True, return_counts=True)
     has_zeros = (counts < len(rows.lines)) & (indices > 0)
     lows, highs = np.where(has_zeros, 0, np.inf), np.where(has_zeros, 0, -np.inf)
@@ -81,7 +85,9 @@ def _ranges_of(rows: SparseRows, limits: tuple[float, ...], label_limits: tuple[
     np.maximum.at(highs, places, rows.X.data)
     ends = rows.labels.min(initial=np.inf), rows.labels.max(initial=-np.inf)
     varies = lows != highs
-    return Ranges(limits, indices[varies], lows[varies], highs[varies], label_limits and label_limits + ends)
+    return Ranges(
+        limits, indices[varies], lows[varies], highs[varies], label_limits and label_limits + ends
+    )
 
 
 def _restore(path: str, own: Ranges) -> Ranges:
@@ -101,10 +107,19 @@ def _restore(path: str, own: Ranges) -> Ranges:
     table = table[np.unique(table[:, 0], return_index=True)[1]]
     indices, lows, highs = table[table[:, 1] != table[:, 2]].T
     of_labels = values[1] + values[2] if len(patterns) > 2 else own.of_labels
-    return replace(own, limits=values[len(patterns) - 1], indices=indices.astype(np.int64), lows=lows, highs=highs, of_labels=of_labels)
+    return replace(
+        own,
+        limits=values[len(patterns) - 1],
+        indices=indices.astype(np.int64),
+        lows=lows,
+        highs=highs,
+        of_labels=of_labels,
+    )
 
 
-def _scaled(values: Array, lower: float, upper: float, low: Array | float, high: Array | float) -> Array:
+def _scaled(
+    values: Array, lower: float, upper: float, low: Array | float, high: Array | float
+) -> Array:
     with np.errstate(all="ignore"):
         between = lower + (upper - lower) * (values - low) / (high - low)
     return np.select([values == low, values == high], [lower, upper], between)
@@ -120,9 +135,13 @@ def _write_scaled(rows: SparseRows, ranges: Ranges) -> int:
     for start in range(0, len(labels), size):
         part = X[start : start + size]
         # The imaginary part only makes room for the zeros that do not stay zero.
-        part = part + sparse.csr_array(np.full((part.shape[0], 1), 1j)) @ sparse.csr_array(1.0 * moves_zero[None])
+        part = part + sparse.csr_array(np.full((part.shape[0], 1), 1j)) @ sparse.csr_array(
+            1.0 * moves_zero[None]
+        )
         part.sort_indices()
-        values = _scaled(part.data.real, lower, upper, ranges.lows[part.indices], ranges.highs[part.indices])
+        values = _scaled(
+            part.data.real, lower, upper, ranges.lows[part.indices], ranges.highs[part.indices]
+        )
         shape = (part.shape[0], ranges.indices.max(initial=0) + 1)
         scaled = sparse.csr_array((values, ranges.indices[part.indices], part.indptr), shape)
         scaled.eliminate_zeros()

@@ -94,9 +94,15 @@ class Predictor:
         """The answers, and any probabilities that go in the output file."""
         file, count = self._file, len(rows.lines)
         if len(file.label) == 1:
-            return np.full(count, file.label[0]), np.ones((count, 1)) if self._with_probabilities else None
+            return np.full(count, file.label[0]), np.ones(
+                (count, 1)
+            ) if self._with_probabilities else None
         is_precomputed = file.kernel_type == "precomputed"
-        X: Rows = kernel_values(rows, self._indices) if is_precomputed else narrowed(rows.X, self._indices)
+        X: Rows = (
+            kernel_values(rows, self._indices)
+            if is_precomputed
+            else narrowed(rows.X, self._indices)
+        )
         if not self._with_probabilities or file.svm_type.endswith("svr"):
             return self._model.predict(X), None
         if file.is_classifier:
@@ -104,7 +110,11 @@ class Predictor:
             return file.label[chances.argmax(axis=1)], chances
         scores = self._model.decision_function(X)
         places = file.prob_density_marks.searchsorted(scores, "right")
-        normal = np.select([places == 0, scores > file.prob_density_marks[-1]], [0.001, 0.999], places % DENSITY_MARKS / DENSITY_MARKS)
+        normal = np.select(
+            [places == 0, scores > file.prob_density_marks[-1]],
+            [0.001, 0.999],
+            places % DENSITY_MARKS / DENSITY_MARKS,
+        )
         return np.where(scores > 0, 1, -1), np.column_stack([normal, 1 - normal])
 
 
@@ -117,7 +127,10 @@ class Scores:
 
     def add(self, answers: Array, targets: Array) -> None:
         self._origin = self._origin if self.total else np.array([0, answers[0], targets[0]])
-        self.total, self.correct = self.total + len(targets), self.correct + int((answers == targets).sum())
+        self.total, self.correct = (
+            self.total + len(targets),
+            self.correct + int((answers == targets).sum()),
+        )
         columns = np.column_stack([np.ones(len(targets)), answers, targets]) - self._origin
         self._error += float(((answers - targets) ** 2).sum())
         self._moments += columns.T @ columns
@@ -132,6 +145,8 @@ class Scores:
 
     @property
     def squared_correlation(self) -> float:
-        spread = self.total * self._moments[1:, 1:] - np.outer(self._moments[0, 1:], self._moments[0, 1:])
+        spread = self.total * self._moments[1:, 1:] - np.outer(
+            self._moments[0, 1:], self._moments[0, 1:]
+        )
         product = spread[0, 0] * spread[1, 1]
         return float(spread[0, 1] ** 2 / product) if product else np.nan

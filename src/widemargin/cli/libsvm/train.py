@@ -96,7 +96,9 @@ def main(arguments: list[str] | None = None) -> None:
         if options.v is not None and options.v < 2:
             shared.usage_exit(USAGE, "n-fold cross validation: n must >= 2")
         options.check()
-        _run(options, paths[0], paths[1] if len(paths) > 1 else os.path.basename(paths[0]) + ".model")
+        _run(
+            options, paths[0], paths[1] if len(paths) > 1 else os.path.basename(paths[0]) + ".model"
+        )
 
 
 def _run(options: Options, data: str, output: str) -> None:
@@ -121,7 +123,9 @@ def _run(options: Options, data: str, output: str) -> None:
             file.write(output)
         return
     if options.v > len(rows.lines):
-        say(f"WARNING: # folds ({options.v}) > # data ({len(rows.lines)}). Will use # folds = # data instead (i.e., leave-one-out cross validation)")
+        say(
+            f"WARNING: # folds ({options.v}) > # data ({len(rows.lines)}). Will use # folds = # data instead (i.e., leave-one-out cross validation)"
+        )
     scores = shared.Scores()
     scores.add(_held_out_answers(options, rows, options.v), rows.labels[:, 0])
     if options.s < 3:
@@ -167,7 +171,9 @@ def _fit(options: Options, rows: SparseRows) -> tuple[LibsvmFile, list[str]]:
     if len(labels) == 1:
         kernel = {"kernel_type": list(KERNELS)[options.t], "degree": options.d, "gamma": options.g}
         nothing = {"rho": np.empty(0), "coefficients": np.empty((0, 0)), "vectors": rows.X[:0]}
-        file = LibsvmFile(MACHINES[options.s], label=labels, nr_sv=np.array([0]), **kernel, **nothing)  # type: ignore[arg-type]
+        file = LibsvmFile(
+            MACHINES[options.s], label=labels, nr_sv=np.array([0]), **kernel, **nothing
+        )  # type: ignore[arg-type]
         return file, ["WARNING: training data in only one class.", "Total nSV = 0"]
     if options.s == 0:
         model.class_weight = {label: options.weights.get(label, 1.0) for label in labels.tolist()}
@@ -195,7 +201,9 @@ def _serials(rows: SparseRows) -> Array:
     firsts = X.indptr[:-1].clip(max=X.nnz - 1)
     if not X.nnz or (is_bad := (np.diff(X.indptr) == 0) | (X.indices[firsts] != 0)).any():
         line = rows.lines[is_bad.argmax() if X.nnz else 0]
-        raise ValueError(f"Wrong input format: first column must be 0:sample_serial_number (line {line})")
+        raise ValueError(
+            f"Wrong input format: first column must be 0:sample_serial_number (line {line})"
+        )
     if (is_bad := (X.data[firsts] < 1) | (X.data[firsts] >= X.shape[1])).any():
         line = rows.lines[is_bad.argmax()]
         raise ValueError(f"Wrong input format: sample_serial_number out of range (line {line})")
@@ -224,17 +232,34 @@ def _summary(options: Options, file: LibsvmFile, model: Any, sizes: Array) -> It
     """LIBSVM's lines for each machine. `sizes` counts the training rows of each label."""
     if not file.is_classifier:
         beta = np.abs(file.coefficients[:, 0])
-        extra = {3: f"nu = {beta.sum() / (options.c * sizes[0]):f}", 4: f"epsilon = {model.margin_width_[0] / 2:f}"}
-        bound, objective = 1.0 if options.s == 2 else options.c, model.duality_gap_ - model.objective_
-        yield from _machine_lines(model.n_iter_, extra.get(options.s), objective, file.rho[0], beta, bound)
+        extra = {
+            3: f"nu = {beta.sum() / (options.c * sizes[0]):f}",
+            4: f"epsilon = {model.margin_width_[0] / 2:f}",
+        }
+        bound, objective = (
+            1.0 if options.s == 2 else options.c,
+            model.duality_gap_ - model.objective_,
+        )
+        yield from _machine_lines(
+            model.n_iter_, extra.get(options.s), objective, file.rho[0], beta, bound
+        )
         return
-    edges, costs = bounds_of(file.nr_sv), [options.c * options.weights.get(k, 1) for k in file.label]
+    edges, costs = (
+        bounds_of(file.nr_sv),
+        [options.c * options.weights.get(k, 1) for k in file.label],
+    )
     ours = {frozenset(pair): k for k, pair in enumerate(combinations(model.classes_.tolist(), 2))}
     for rho, (i, j) in zip(file.rho, combinations(range(len(sizes)), 2), strict=True):
         own = ours[frozenset(file.label[[i, j]].tolist())]
-        sides = file.coefficients[edges[i] : edges[i + 1], j - 1], file.coefficients[edges[j] : edges[j + 1], i]
+        sides = (
+            file.coefficients[edges[i] : edges[i + 1], j - 1],
+            file.coefficients[edges[j] : edges[j + 1], i],
+        )
         beta, objective = np.abs(np.concatenate(sides)), 2 / model.margin_width_[own] ** 2
-        mean, bounds = beta.sum() / (sizes[i] + sizes[j]), np.repeat([costs[i], costs[j]], file.nr_sv[[i, j]])
+        mean, bounds = (
+            beta.sum() / (sizes[i] + sizes[j]),
+            np.repeat([costs[i], costs[j]], file.nr_sv[[i, j]]),
+        )
         if options.s == 1:
             line, bounds = f"C = {mean / options.n:f}", np.full(len(beta), mean / options.n)
         else:

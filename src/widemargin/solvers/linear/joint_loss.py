@@ -4,7 +4,7 @@ import numpy as np
 
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.compiler import compiled
-from widemargin.solvers.linear.losses import Kinked, column_dots, column_sums
+from widemargin.solvers.linear.losses import Kinked, column_dots
 from widemargin.solvers.simplex import project_row
 
 
@@ -33,14 +33,16 @@ class CrammerSinger(Kinked):
         beta, curvature = self.respond(scores + steps * direction)
         return -column_dots(beta, direction), column_dots(bend(curvature, direction), direction)
 
-    def balanced(self, beta: Array) -> Array:
+    def flows(self, beta: Array) -> Array:
+        return self.targets.T @ beta  # its rows sum to zero, like a Markov chain's generator
+
+    def balanced(self, beta: Array, flows: Array) -> Array:
         """Scale each class's rows so that as much flows into each class as out of it."""
-        flows = self.targets.T @ beta  # its rows sum to zero, like a Markov chain's generator
         ridge = 1e-13 * np.abs(flows).max() or 1.0
         scales = np.linalg.solve(flows.T + ridge * np.eye(len(flows)), np.full(len(flows), ridge))
-        scaled = beta * (self.targets @ (scales / scales.max()).clip(min=0))[:, None]
-        is_balanced = np.abs(column_sums(scaled)).max() <= 1e3 * ridge
-        return scaled if is_balanced else 0 * beta
+        scales = (scales / scales.max()).clip(min=0)
+        is_balanced = np.abs(scales @ flows).max() <= 1e3 * ridge
+        return beta * (self.targets @ scales)[:, None] * is_balanced
 
 
 def bend(curvature: Array, direction: Array) -> Array:

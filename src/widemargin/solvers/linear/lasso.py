@@ -28,46 +28,46 @@ SUFFICIENT_DECREASE = 0.01
 
 def proximal_newton(problem: Problem, settings: Settings, weights: Array) -> Fit:
     """For a problem with one column."""
-    operator, loss, team = problem.operator, problem.loss, settings.team
-    weights, scores = weights.copy(), operator.times(weights, team)
+    weights, rows, team = weights.copy(), problem.state(settings.team), settings.team
+    rows.place(weights)
     own, charges = weights[:, 0], problem.penalised[:, 0]
-    objective = problem.objective(weights, scores)
+    objective = problem.objective(weights, rows)
     limit = MOST_STEPS if settings.max_steps is None else settings.max_steps
     status = Status.STALLED if settings.max_steps is None else Status.OUT_OF_STEPS
     for step in range(limit + 1):
-        beta, curvature = loss.respond(scores)
-        pulled = operator.transposed_times(beta, team)
-        gap = float(((objective - problem.dual_objective(beta, pulled)) / (objective + 1e-300))[0])
+        pulled = rows.respond(afresh=True)
+        gap = float(((objective - problem.dual_objective(rows, pulled)) / (objective + 1e-300))[0])
         settings.progress.gap(gap, settings.tol)
         # Just above `l1_min_c`, zeros are within any usual `tol`, yet a feature is due to enter.
         if gap <= (settings.tol if step or own.any() else 1e-14):
-            fit = problem.certify(weights, beta, step, team, scores)
+            fit = problem.prove(weights, rows, step)
             if fit.relative_gap <= settings.tol:
                 return replace(fit, status=Status.CONVERGED)
         if step == limit:
             break
         features = _working_set(own, np.abs(pulled[:, 0]) - charges, charges)
-        root = operator.square_root(curvature[:, 0], features, team)
+        root = rows.square_root(features)
         direction = np.zeros(weights.shape)
         direction[features, 0] = _minimise_model(
             root, own[features], pulled[features, 0], charges[features], team
         )
-        change = operator.times(direction, team)
+        rows.aim(direction)
         promised = (
             problem.penalty(weights + direction)
             - problem.penalty(weights)
             - np.vdot(pulled, direction)
         )
         for length in 0.5 ** np.arange(50):
-            tried = problem.objective(weights + length * direction, scores + length * change)
+            tried = problem.penalty(weights + length * direction) + rows.value(length)
             if tried <= objective * (1 + 1e-14) + SUFFICIENT_DECREASE * length * promised:
                 break
         if not direction.any() or length < 1e-14:
             status = Status.STALLED
             break
         weights += length * direction
-        scores, objective = scores + length * change, tried
-    fit = problem.certify(weights, beta, step, team)
+        rows.advance(length)
+        objective = tried
+    fit = problem.prove(weights, rows, step)
     return replace(fit, status=Status.CONVERGED if fit.relative_gap <= settings.tol else status)
 
 

@@ -21,6 +21,7 @@ class Loss(ABC):
     is_smooth = True
     #: Whether the columns are one problem, not one each.
     is_joint = False
+    is_tube = False
 
     def __init__(self, targets: Array, costs: Array) -> None:
         self.targets, self.costs = (np.require(a, np.float64, ["C", "W"]) for a in (targets, costs))
@@ -42,9 +43,13 @@ class Loss(ABC):
         beta, curvature = self.respond(scores + steps * direction)
         return -column_dots(beta, direction), column_dots(curvature * direction, direction)
 
-    def balanced(self, beta: Array) -> Array:
+    def flows(self, beta: Array) -> Array:
+        """The sums over all the rows that `balanced` needs."""
+        return np.array([column_sums(np.abs(beta)), column_sums(beta)])
+
+    def balanced(self, beta: Array, flows: Array) -> Array:
         """A nearby feasible β whose columns sum to zero, as a free intercept demands."""
-        size, total = column_sums(np.abs(beta)), column_sums(beta)
+        size, total = flows
         ratio = np.divide(size - abs(total), size + abs(total), np.ones(len(size)), where=size > 0)
         return np.where(beta * total > 0, beta * ratio, beta)
 
@@ -104,10 +109,6 @@ class Kinked(Loss):
         super().__init__(targets, costs)
         self.anchor, self.softness = np.zeros(targets.shape), np.zeros(targets.shape[1])
 
-    def spread(self, scores: Array) -> Array:
-        """About how far the rows' scores are from their kinks."""
-        return np.ones(scores.shape[1])
-
     def part(self, rows: Array | slice, columns: Array | slice, weight: float = 1.0) -> Self:
         part = super().part(rows, columns, weight)
         part.anchor = np.ascontiguousarray(weight * self.anchor[rows][:, columns])
@@ -134,12 +135,6 @@ class Piecewise(Kinked):
         """For compiled code: epsilon; the reward's curvature and β's bound at unit cost; sides."""
         bound = np.inf if self.is_smooth or self.is_hard else 1.0
         return self.epsilon, 0.5 * self.is_smooth, bound, self.is_tube
-
-    def spread(self, scores: Array) -> Array:
-        if not self.is_tube:
-            return super().spread(scores)
-        mean = column_dots(self.costs, np.abs(self.targets - scores)) / column_sums(self.costs)
-        return np.where(mean > 0, mean, 1.0)
 
     def excess(self, scores: Array) -> Array:
         if self.is_tube:

@@ -13,8 +13,9 @@ import numpy as np
 from widemargin.runtime.arrays import Array
 from widemargin.solvers.dual import Settings, Status
 from widemargin.solvers.linear.directions import Directions
-from widemargin.solvers.linear.losses import Kinked, column_dots, column_sums
+from widemargin.solvers.linear.losses import column_dots
 from widemargin.solvers.linear.problem import Fit, Problem
+from widemargin.solvers.linear.rows import RowState
 
 MOST_STEPS = 2000
 NARROWING = 0.25  # of the rounding, each time the anchor moves
@@ -35,10 +36,10 @@ def newton(problem: Problem, settings: Settings, weights: Array, on_kkt: bool = 
 
 class _Newton:
     def __init__(self, problem: Problem, settings: Settings, weights: Array) -> None:
-        self.problem, self.settings, self.team = problem, settings, settings.team
-        self.find_direction = Directions(problem, self.team)
-        self.weights, self.scores = weights.copy(), problem.operator.times(weights, self.team)
-        self.beta, self.pulled = np.zeros(self.scores.shape), np.zeros(weights.shape)
+        self.problem, self.settings, self.rows = problem, settings, problem.state(settings.team)
+        self.find_direction = Directions(problem, self.rows)
+        self.weights = weights.copy()
+        self.rows.place(weights)
         self.busy = np.ones(weights.shape[1], np.bool_)
         self.decrement = np.full(weights.shape[1], np.inf)
         self.steps = self.idle_steps = 0
@@ -46,7 +47,7 @@ class _Newton:
     def run(self) -> Fit:
         limit = MOST_STEPS if self.settings.max_steps is None else self.settings.max_steps
         while True:
-            self._respond()
+            self.pulled = self.rows.respond()
             if fit := self._review():
                 return fit
             if self.steps == limit or self.idle_steps > MOST_IDLE_STEPS:
@@ -54,32 +55,24 @@ class _Newton:
                 return self._last_fit(Status.OUT_OF_STEPS if is_cut else Status.STALLED)
             self._step()
 
-    def _respond(self) -> None:
-        before = self.beta
-        self.beta, self.curvature = self.problem.loss.respond(self.scores)
-        self.pulled += self.problem.operator.transposed_times(self.beta - before, self.team)
-
     def _step(self) -> None:
         problem = self.problem
         gradient = problem.penalised * self.weights - self.pulled
-        direction = self.find_direction(gradient, self.curvature, self.busy)
+        direction = self.find_direction(gradient, self.busy)
         self.decrement = -problem.pooled(column_dots(gradient, direction))
-        self.change = problem.operator.times(direction, self.team)
-        length = line_search(
-            problem, self.weights, direction, self.scores, self.change, self.decrement
-        )
+        self.rows.aim(direction)
+        length = line_search(problem, self.rows, self.weights, direction, self.decrement)
+        self.rows.advance(length)
         direction *= length
-        self.change *= length
         self.weights += direction
-        self.scores += self.change
         self.steps += 1
         is_idle = (np.abs(direction) <= 1e-13 * np.abs(self.weights).max(axis=0)).all()
         self.idle_steps = self.idle_steps + 1 if is_idle else 0
 
     def _review(self) -> Fit | None:
         """The fit, if it is finished. The gap from the running sums is cheap, but needs proof."""
-        self.objective = self.problem.objective(self.weights, self.scores)
-        gap = self.objective - self.problem.dual_objective(self.beta, self.pulled)
+        self.objective = self.problem.objective(self.weights, self.rows)
+        gap = self.objective - self.problem.dual_objective(self.rows, self.pulled)
         gap = np.where(np.isfinite(gap), gap / (self.objective + 1e-300), np.inf)
         self.settings.progress.gap(gap.max(), self.settings.tol)
         self.busy &= gap > self.settings.tol
@@ -87,15 +80,13 @@ class _Newton:
             return None
         fit = self._last_fit(Status.STALLED)
         self.busy = ~(fit.gap <= self.settings.tol * fit.objective)
-        self.pulled = (
-            self.problem.operator.transposed_times(self.beta, self.team)
-            if fit.status
-            else self.pulled
-        )
-        return None if fit.status else fit
+        if not fit.status:
+            return fit
+        self.pulled = self.rows.respond(afresh=True)
+        return None
 
     def _last_fit(self, failure: Status) -> Fit:
-        fit = self.problem.certify(self.weights, self.beta, self.steps, self.team)
+        fit = self.problem.prove(self.weights, self.rows, self.steps)
         is_done = fit.relative_gap <= self.settings.tol
         return replace(fit, status=Status.CONVERGED if is_done else failure)
 
@@ -103,16 +94,16 @@ class _Newton:
 class _Rounded(_Newton):
     def __init__(self, problem: Problem, settings: Settings, weights: Array) -> None:
         super().__init__(problem, settings, weights)
-        assert isinstance(problem.loss, Kinked)
-        self.loss = problem.loss
         # A good start has few rows far from where they belong, so the rounding can start narrow.
-        share = NARROWING if weights.any() else 1.0
-        self.loss.softness = share * self.loss.spread(self.scores)
-        self.narrowest = NARROWEST * self.loss.softness
+        self.softness = np.full(len(self.busy), NARROWING if weights.any() else 1.0)
+        if problem.loss.is_tube:  # about how far the scores are from their kinks
+            residuals, costs = self.rows.residual_sums()
+            self.softness *= np.divide(residuals, costs, np.ones(len(costs)), where=residuals > 0)
+        self.narrowest = NARROWEST * self.softness
+        self.rows.soften(self.softness, ~self.busy)
 
     def _review(self) -> Fit | None:
-        loss, moved = self.loss, self.beta - self.loss.anchor
-        strain = self.problem.pooled(column_dots(moved, moved / loss.costs)) * loss.softness
+        strain = self.problem.pooled(self.rows.strain()) * self.softness
         is_solved = self.busy & (
             (self.decrement <= INNER_PRECISION * strain) | (self.idle_steps > 0) | (strain == 0)
         )
@@ -122,65 +113,57 @@ class _Rounded(_Newton):
             return fit
         if self.problem.is_hard and self._hulls_touch():
             return self._last_fit(Status.NO_MARGIN)
-        moving = is_solved & self.busy & self._is_too_round(moved)
+        moving = is_solved & self.busy & self._is_too_round()
         if moving.any():
-            loss.anchor = np.where(moving, self.beta, loss.anchor)
-            loss.softness = np.maximum(
-                np.where(moving, NARROWING, 1) * loss.softness, self.narrowest
+            self.softness = np.maximum(
+                np.where(moving, NARROWING, 1) * self.softness, self.narrowest
             )
-            self._respond()
+            self.rows.soften(self.softness, moving)
+            self.pulled = self.rows.respond()
         return None
 
     def _review_solved(self) -> Fit | None:
         return super()._review()
 
-    def _is_too_round(self, moved: Array) -> Array:
+    def _is_too_round(self) -> Array:
         """Whether the rounding accounts for much of the gap. The rest is `½‖gradient‖²`."""
         if self.problem.is_hard:
             return self.busy
-        loss, beta, scores = self.loss, self.beta, self.scores
-        own = self.problem.pooled(
-            loss.value(scores) - loss.reward(beta) + column_dots(beta, scores)
+        return (
+            self.problem.pooled(self.rows.rounding_gap()) > self.settings.tol * self.objective / 2
         )
-        return own > self.settings.tol * self.objective / 2
 
     def _hulls_touch(self) -> bool:
         """`Aᵀβ / Σ|β|` joins a point of each class's convex hull, so it bounds the margin."""
-        sizes = np.abs(self.beta)
-        squares = self.problem.operator.transposed_times(sizes, self.team, squared=True)
-        is_thin = np.abs(self.pulled) <= THINNEST_MARGIN * np.sqrt(squares * column_sums(sizes))
-        return bool((is_thin.all(axis=0) & sizes.any(axis=0)).any())
+        sums = self.rows.hull_sums()
+        is_thin = np.abs(self.pulled) <= THINNEST_MARGIN * np.sqrt(sums[:-1] * sums[-1])
+        return bool((is_thin.all(axis=0) & (sums[-1] > 0)).any())
 
 
 class _ToKKT(_Rounded):
     def _review_solved(self) -> Fit | None:
-        violation = self._violation(self.beta - self.loss.anchor).max()
+        violation = self._violation().max()
         self.settings.progress.gap(violation, self.settings.tol)
-        is_exact = self.steps and np.abs(self.change).max() <= 1e-9 * (
-            1 + np.abs(self.scores).max()
-        )
-        return (
-            self._last_fit(Status.CONVERGED)
-            if is_exact and violation <= self.settings.tol
-            else None
-        )
+        if not self.steps or violation > self.settings.tol:
+            return None
+        change, score = self.rows.largest_sizes()
+        return self._last_fit(Status.CONVERGED) if change <= 1e-9 * (1 + score) else None
 
-    def _is_too_round(self, moved: Array) -> Array:
-        return self._violation(moved) > self.settings.tol
+    def _is_too_round(self) -> Array:
+        return self._violation() > self.settings.tol
 
-    def _violation(self, moved: Array) -> Array:
+    def _violation(self) -> Array:
         """Rounding lets a row's score miss its kink by `softness · moved / cost`, either way."""
-        return 2.1 * np.abs(moved / self.loss.costs).max(axis=0) * self.loss.softness
+        return 2.1 * self.rows.largest_strain() * self.softness
 
     def _last_fit(self, failure: Status) -> Fit:
         unknown = np.full(len(self.busy), np.inf)  # the caller has its own kind of proof
-        return Fit(self.weights, self.beta, unknown, unknown, self.steps, failure)
+        return Fit(self.weights, self.rows.beta, unknown, unknown, self.steps, failure)
 
 
 def line_search(
-    problem: Problem, weights: Array, direction: Array, scores: Array, change: Array,
-    decrement: Array,
-) -> Array:  # fmt: skip
+    problem: Problem, rows: RowState, weights: Array, direction: Array, decrement: Array
+) -> Array:
     """For each column, a step at which the slope is near zero: Newton's method inside a bracket."""
     own = problem.penalised * direction
     linear, quadratic = column_dots(weights, own), column_dots(own, own)
@@ -188,7 +171,7 @@ def line_search(
     steps, searching = np.where(decrement > 0, 1.0, 0.0), decrement > 0
     with np.errstate(all="ignore"):
         for _ in range(MOST_LINE_STEPS):
-            slope, curvature = problem.loss.along(scores, change, steps)
+            slope, curvature = rows.along(steps)
             slope = problem.pooled(slope + linear + steps * quadratic)
             searching &= ~(np.abs(slope) <= LINE_PRECISION * decrement)
             if not searching.any():

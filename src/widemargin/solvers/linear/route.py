@@ -28,13 +28,13 @@ def solve_linear(problem: Problem, settings: Settings, start: Array | None = Non
     """Solve every column, from the given weights if any. Each fit holds some adjacent columns."""
     count = problem.loss.targets.shape[1]
     is_apart = problem.operator.row_length < LONG_ROW and hessian_passes(problem) <= CHEAP_HESSIAN
-    together = 1 if is_apart or problem.is_l1 else LANES
+    together = 1 if problem.is_l1 else count if not problem.is_local else 1 if is_apart else LANES
     groups = 1 if problem.loss.is_joint else -(-count // together)
     parts = [slice(part[0], part[-1] + 1) for part in np.array_split(np.arange(count), groups)]
     progress = settings.progress.split(groups)
 
     def run(number: int, team: Team) -> Fit:
-        own = replace(problem, loss=problem.loss.part(slice(None), parts[number]))
+        own = problem.columns(parts[number])
         weights = None if start is None else start[:, parts[number]]
         fit = solve_columns(own, replace(settings, team=team, progress=progress[number]), weights)
         progress[number].finish(fit.relative_gap)
@@ -76,10 +76,12 @@ def solve_columns(problem: Problem, settings: Settings, start: Array | None) -> 
 
 def _resume(problem: Problem, weights: Array, settings: Settings) -> Fit:
     """Earlier weights, with the β that they suggest."""
-    if isinstance(problem.loss, Kinked) and not problem.loss.is_smooth:
-        problem.loss.softness[:] = RESUMED_SOFTNESS
-    scores = problem.operator.times(weights, settings.team)
-    return problem.certify(weights, problem.loss.respond(scores)[0], 0, settings.team, scores)
+    rows, count = problem.state(settings.team), weights.shape[1]
+    if not problem.loss.is_smooth:
+        rows.soften(np.full(count, RESUMED_SOFTNESS), np.zeros(count, np.bool_))
+    rows.place(weights)
+    rows.respond()
+    return problem.prove(weights, rows, 0)
 
 
 def _from_sample(problem: Problem, settings: Settings, weights: Array) -> Array:
@@ -88,7 +90,6 @@ def _from_sample(problem: Problem, settings: Settings, weights: Array) -> Array:
     is_tall = rows >= max(FEWEST_ROWS_SAMPLED, ROWS_PER_FEATURE_SAMPLED * problem.operator.width)
     if problem.is_hard or not is_tall or settings.max_steps is not None:
         return weights
-    sample = np.random.default_rng(0).random(rows) < 1 / SAMPLED_SHARE
-    part = problem.take(sample.nonzero()[0], SAMPLED_SHARE)
+    part = problem.sample(SAMPLED_SHARE)
     rough = Settings(SAMPLE_TOL, settings.cache_bytes, team=settings.team)
     return newton(part, rough, _from_sample(part, rough, weights)).weights
