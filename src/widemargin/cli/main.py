@@ -19,6 +19,7 @@ app = App(
     name="widemargin",
     version=__version__,
     help_format="plaintext",
+    suppress_keyboard_interrupt=False,
     default_parameter=Parameter(negative=(), show_default=False),
     help="""Fast, exact support vector machines.
 
@@ -186,13 +187,7 @@ def demo() -> None:
 def main(arguments: list[str] | None = None) -> None:
     with as_command():
         try:
-            app(
-                arguments,
-                print_error=False,
-                exit_on_error=False,
-                result_action="return_none",
-                suppress_keyboard_interrupt=False,
-            )
+            app(arguments, print_error=False, exit_on_error=False, result_action="return_none")
         except CycloptsError as error:
             say(f"Error: {' '.join(str(error).split())} See --help.")
             sys.exit(USAGE_ERROR)
