@@ -50,3 +50,9 @@ def _is_finite(values: Array) -> bool:
     for k in range(len(values)):
         finite &= abs(values[k]) < np.inf
     return finite
+
+
+def check_symmetric(X: Array) -> None:
+    some = slice(None, None, max(1, len(X) // 32))
+    if np.abs(X[some] - X[:, some].T).max() > 1e-4 * np.abs(X[some]).max():
+        raise ValueError("A precomputed kernel matrix must be symmetric, and this one is not.")

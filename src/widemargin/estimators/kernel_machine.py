@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from widemargin.backends.statistics import check_symmetric
 from widemargin.estimators.base import Machine, squeezed
 from widemargin.estimators.validation import (
     check_kernel_rows,
     check_precomputed,
-    check_symmetric,
     check_table,
 )
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.standard import as_kernel
 from widemargin.problems.affine import Affine
 from widemargin.problems.expansion import Expansion
-from widemargin.problems.formulations import Formulation, Machines, OneClass, Tasks
+from widemargin.problems.formulations import Formulation, Machines, Tasks
 from widemargin.problems.training import Trainer
 from widemargin.problems.training_set import TrainingSet
 from widemargin.runtime.arrays import Array, Rows, densified
@@ -63,14 +63,8 @@ class KernelMachine(Machine):
     ) -> tuple[Machines, Trainer]:  # fmt: skip
         """Set `kernel_` and fit the machines. The trainer is ready for about `fits` such fits."""
         self.kernel_ = training.kernel
-        trainer = training.trainer(
-            self.kernel_, settings.team, not isinstance(formulation, OneClass)
-        )
-        if fits * len(tasks.rows.sizes) > 1:
-            values = fits * formulation.support_share * (tasks.rows.sizes.astype(float) ** 2).sum()
-            settings = trainer.share(values, settings)
         start = self._last_coefficients(training, tasks, columns)
-        return trainer.fit(formulation, tasks, settings, start), trainer
+        return training.fit(formulation, tasks, settings, start, fits)
 
     def _last_coefficients(
         self, training: TrainingSet, tasks: Tasks, columns: Array
@@ -89,10 +83,7 @@ class KernelMachine(Machine):
     ) -> None:  # fmt: skip
         """Set the fitted attributes. `columns` gives each entry's row of `dual_coef_`."""
         width = classes - 1 if is_pairwise else len(machines.intercepts)
-        merged = np.zeros((2, len(training.firsts), width))
-        merged[0, tasks.rows.items, columns] = machines.coefficients
-        merged[1, tasks.rows.items, columns] = machines.usage
-        support, coefficients, own_classes = training.unmerge(*merged)
+        support, coefficients, own_classes = training.support(tasks, columns, machines, width)
         X = training.X
         vectors = support if self.kernel_ is None else X[support]
         if self.kernel_ is not None and self.kernel_.is_built_in:

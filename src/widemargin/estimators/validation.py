@@ -146,9 +146,3 @@ def check_precomputed(X: Rows, training: bool) -> None:
         raise ValueError(
             f"Precomputed matrix must be a square matrix. Input is {X.shape[0]}x{X.shape[1]}."
         )
-
-
-def check_symmetric(X: Array) -> None:
-    some = slice(None, None, max(1, len(X) // 32))
-    if np.abs(X[some] - X[:, some].T).max() > 1e-4 * np.abs(X[some]).max():
-        raise ValueError("A precomputed kernel matrix must be symmetric, and this one is not.")

@@ -16,7 +16,9 @@ from widemargin.backends.duplicates import find_copies
 from widemargin.backends.matrix import OVERFLOW, KernelMatrix
 from widemargin.backends.tiled import TiledMatrix
 from widemargin.kernels.base import Kernel
-from widemargin.runtime.arrays import Array, Ragged, Rows, bounds_of
+from widemargin.kernels.standard import Linear
+from widemargin.problems.affine import Affine
+from widemargin.runtime.arrays import Array, Ragged, Rows, bounds_of, densified
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.threads import Team
 
@@ -63,6 +65,12 @@ class Expansion:
 
         team = team if cycles > SMALL_JOB_CYCLES and self._is_built_in else Team()
         return np.concatenate(team.map(chunk, range(0, count, size)))
+
+    def simplified(self) -> "Expansion | Affine":
+        """With a linear kernel, the same function from its normals."""
+        if type(self.kernel) is not Linear:
+            return self
+        return Affine(densified(self.by_machine().T @ self.vectors), self.intercepts)
 
     def by_machine(self) -> Any:
         """The coefficients as a sparse matrix with a column for each machine."""

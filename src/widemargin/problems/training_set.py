@@ -17,10 +17,12 @@ from widemargin.backends.statistics import mean_and_variance
 from widemargin.backends.stored import StoredMatrix
 from widemargin.kernels.base import Features, Kernel
 from widemargin.kernels.standard import Linear
+from widemargin.problems.formulations import Formulation, Machines, OneClass, Tasks
 from widemargin.problems.linear_kernel import LinearTrainer, SpreadLinearTrainer
 from widemargin.problems.training import Trainer
 from widemargin.runtime.arrays import Array, Ragged, Rows
 from widemargin.runtime.threads import Team
+from widemargin.solvers.dual import Settings
 
 
 class TrainingSet:
@@ -75,17 +77,33 @@ class TrainingSet:
             return kind(self.X, self.firsts, sums_to_zero, team)
         return Trainer(self.matrix(kernel, team))
 
+    def fit(
+        self, formulation: Formulation, tasks: Tasks, settings: Settings,
+        start: Array | None = None, fits: float = 1,
+    ) -> tuple[Machines, Trainer]:  # fmt: skip
+        """The machines, and a trainer that is ready for about `fits` such fits."""
+        trainer = self.trainer(self.kernel, settings.team, not isinstance(formulation, OneClass))
+        if fits * len(tasks.rows.sizes) > 1:
+            values = fits * formulation.support_share * (tasks.rows.sizes.astype(float) ** 2).sum()
+            settings = trainer.share(values, settings)
+        return trainer.fit(formulation, tasks, settings, start), trainer
+
     def merge(self, support: Array, coefficients: Array) -> Array:
         """From coefficients for some of the user's rows to those for every distinct row."""
         full = np.zeros((self.X.shape[0], coefficients.shape[1]))
         full[support] = coefficients
         return self.copies.total(full)
 
-    def unmerge(self, coefficients: Array, usage: Array) -> tuple[Array, Array, Array]:
+    def support(
+        self, tasks: Tasks, columns: Array, machines: Machines, width: int
+    ) -> tuple[Array, Array, Array]:
         """The user's rows that are support vectors, by class; their coefficients; their classes.
 
         The copies of a row fill their own bounds in turn, so that as few as possible are needed.
         """
+        coefficients, usage = np.zeros((2, len(self.firsts), width))
+        coefficients[tasks.rows.items, columns] = machines.coefficients
+        usage[tasks.rows.items, columns] = machines.usage
         groups = self.copies.groups
         used = np.flatnonzero(coefficients.any(axis=1))
         places = Ragged.ranges(groups.bounds[used], groups.bounds[used + 1])
