@@ -123,6 +123,28 @@ def test_the_defaults_converge_on_unscaled_data(load, options):
     assert model.score(X, y) > 0.95
 
 
+@pytest.mark.parametrize("rows", [20, 40, 70, 120, 200, 400])
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge", *list(LOSSES)[4:]])
+def test_coordinate_descent_settles_the_intercept_at_any_size(rows, loss):
+    """With about a hundred nearly orthogonal rows, the intercept's multiplier can resonate."""
+    X = sparse.random_array((rows, 5000), density=0.007, format="csr", random_state=0)
+    y = np.random.default_rng(0).normal(size=rows)
+    model, y = (LinearSVR(), y) if "epsilon" in loss else (LinearSVC(), y > 0)
+    assert model.set_params(loss=loss, C=30, tol=1e-7).fit(X, y).n_iter_ < 150
+
+
+@pytest.mark.parametrize("shape", ["narrow", "sparse"])
+@pytest.mark.parametrize(
+    "options", [{}, {"loss": "hinge"}, {"loss": "exponential"}, {"penalty": "l1"}]
+)
+@pytest.mark.parametrize("factor", [-1e3, 1e30, np.nan])
+def test_a_warm_start_from_far_away(shape, options, factor):
+    X, y = table(shape)
+    model = LinearSVC(warm_start=True, **options).fit(X, y)
+    best, model.coef_ = model.objective_, model.coef_ * factor
+    assert model.fit(X, y).objective_ == pytest.approx(best, 2e-4)
+
+
 def test_wide_and_badly_scaled():
     X, y = blobs(0, 600, 300)
     X *= np.logspace(-2, 3, 300)

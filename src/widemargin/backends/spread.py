@@ -13,12 +13,16 @@ from widemargin.backends.packing import SAMPLED_ROWS
 from widemargin.backends.statistics import mean_and_variance
 from widemargin.runtime.arrays import Array, Rows, bounds_of
 from widemargin.runtime.cluster import Cluster, is_dask
+from widemargin.runtime.memory import MEGABYTE
+
+LARGEST_CHUNK = 128 * MEGABYTE
 
 
 class SpreadRows:
     """Indexing with row numbers fetches those rows. No chunk is empty."""
 
     dtype = np.dtype(object)  # so that nothing takes it for an array in this process
+    _is_even = False
 
     def __init__(
         self, cluster: Cluster, futures: list[Any], sizes: Array, width: int | None
@@ -33,7 +37,7 @@ class SpreadRows:
         return SpreadRows(self.cluster, futures, np.diff(self.bounds), width)
 
     def locate(self, rows: Array) -> tuple[list[int], list[Array], list[Array]]:
-        """The chunks that hold some of the rows; which those are; and their numbers in the chunk."""
+        """The chunks that hold any of the rows; which those are; their numbers in the chunk."""
         chunks = self.bounds.searchsorted(rows, "right") - 1
         order = chunks.astype(np.int16 if len(self.futures) < 2**15 else np.int64).argsort(
             kind="stable"
@@ -58,22 +62,40 @@ class SpreadRows:
             pieces = chunks_of(self.cluster, column, np.asarray)
             edges = bounds_of(self.cluster.run(len, pieces))
         else:
-            column = np.asarray(column)
+            column = np.atleast_1d(column)
             edges = self.bounds if len(column) == self.shape[0] else np.array([0, len(column)])
             pieces = np.split(column, edges[1:-1])
         if edges[-1] != self.shape[0]:
             raise ValueError(f"X has {self.shape[0]:,} rows, but {name} has {edges[-1]:,}.")
-        firsts, ends = (
-            edges.searchsorted(self.bounds[:-1], "right") - 1,
-            edges.searchsorted(self.bounds[1:]),
-        )
-        spans = [
-            slice(a - edges[k], b - edges[k])
-            for k, (a, b) in zip(firsts, pairwise(self.bounds), strict=True)
+        return self.like(self.cluster.map(_joined, *_overlaps(pieces, edges, self.bounds)))
+
+    def even_out(self) -> None:
+        """Give each worker's thread an equal share, in one chunk unless that would be huge.
+
+        A job of many short rounds pays for each task, and waits for the slowest.
+        """
+        if self._is_even:
+            return
+        threads = [name for name, count in self.cluster.workers().items() for _ in range(count)]
+        size = sum(self.cluster.run(_bytes, self.futures))
+        homes = (threads or [""]) * (1 + size // (LARGEST_CHUNK * max(len(threads), 1)))
+        count = min(len(homes), self.shape[0])
+        bounds = np.arange(count + 1) * self.shape[0] // count
+        overlaps = zip(homes, *_overlaps(self.futures, self.bounds, bounds), strict=False)
+        self.futures = [
+            self.cluster.map(_joined, [pieces], [spans], near=home)[0]
+            for home, pieces, spans in overlaps
         ]
-        return self.like(
-            self.cluster.map(_cut, [pieces[a:b] for a, b in zip(firsts, ends, strict=True)], spans)
-        )
+        self.bounds, self._is_even = bounds, True
+
+    def with_weight(self, weights: list[Any]) -> tuple["SpreadRows", "SpreadRows", Array]:
+        """The rows whose weight is above zero; those weights; the chunks that have any."""
+        cluster, futures = self.cluster, self.futures
+        sizes = np.array(cluster.run(np.count_nonzero, weights))
+        if sizes.sum() < self.shape[0]:
+            futures, weights = (cluster.map(_where, own, weights) for own in (futures, weights))
+        X = SpreadRows(cluster, futures, sizes, self.shape[1])
+        return X, SpreadRows(cluster, weights, sizes, None), sizes.nonzero()[0]
 
     def variance(self, weights: "SpreadRows", columns: Array | None) -> float:
         parts = self.cluster.run(partial(_moments, columns), self.futures, weights.futures)
@@ -91,22 +113,25 @@ def dense_centre(X: SpreadRows) -> Array:
     ).astype(np.float64)
 
 
+def is_array(collection: Any) -> bool:
+    """Asked of the type, since a frame has an attribute for each of its columns."""
+    return hasattr(type(collection), "chunks")
+
+
 def blocks_of(collection: Any) -> list[Any]:
     """A delayed object for each run of whole rows."""
-    if hasattr(collection, "chunks") and collection.ndim == 2 and collection.numblocks[1] > 1:
+    if not is_array(collection):
+        return list(collection.to_delayed())
+    if collection.ndim == 2 and collection.numblocks[1] > 1:
         collection = collection.rechunk({1: -1})
-    return list(
-        np.ravel(collection.to_delayed())
-        if hasattr(collection, "chunks")
-        else collection.to_delayed()
-    )
+    return list(collection.to_delayed().ravel())
 
 
 def chunks_of(cluster: Cluster, collection: Any, check: Callable[[Any], Any]) -> list[Any]:
     import dask
 
-    checked = [dask.delayed(check, pure=False)(block) for block in blocks_of(collection)]
-    return cluster.hold(list(cluster.client.compute(checked)))
+    checked = dask.delayed(check, pure=False)
+    return cluster.compute([checked(block) for block in blocks_of(collection)])
 
 
 def stacked(parts: list[Rows]) -> Rows:
@@ -119,8 +144,27 @@ def _take(chunk: Rows, rows: Array) -> Rows:
     return chunk[rows]
 
 
-def _cut(pieces: list[Array], span: slice) -> Array:
-    return np.concatenate([piece for piece in pieces if len(piece)])[span]
+def _where(chunk: Rows, weights: Array) -> Rows:
+    return chunk[weights.nonzero()[0]]
+
+
+def _bytes(chunk: Rows) -> int:
+    return int((chunk.data if sparse.issparse(chunk) else chunk).nbytes)
+
+
+def _overlaps(pieces: list[Any], edges: Array, bounds: Array) -> tuple[list[Any], list[Array]]:
+    """For each new chunk, the pieces that it draws on, and where it starts and ends in each."""
+    drawn, spans = [], []
+    for ends in pairwise(bounds):
+        inside = np.clip(ends, edges[:-1, None], edges[1:, None]) - edges[:-1, None]
+        used = (inside[:, 1] > inside[:, 0]).nonzero()[0]
+        drawn.append([pieces[k] for k in used])
+        spans.append(inside[used])
+    return drawn, spans
+
+
+def _joined(pieces: list[Rows], spans: Array) -> Rows:
+    return stacked([piece[first:end] for piece, (first, end) in zip(pieces, spans, strict=True)])
 
 
 def _moments(columns: Array | None, X: Rows, weights: Array) -> tuple[float, float, float]:
@@ -130,10 +174,10 @@ def _moments(columns: Array | None, X: Rows, weights: Array) -> tuple[float, flo
 
 
 class SpreadOperator(Operator):
-    """Only its outline is here. On a worker, `make` turns a chunk into that chunk's operator."""
+    """Only its outline is here. `make` is a future of what turns a chunk into its operator."""
 
     def __init__(self, chunks: SpreadRows, make: Callable[[Rows], Operator]) -> None:
-        self.chunks, self.make, self.rows = chunks, make, chunks.shape[0]
+        self.chunks, self.make, self.rows = chunks, chunks.cluster.share(make), chunks.shape[0]
         local = make(chunks[np.arange(min(self.rows, SAMPLED_ROWS))])
         self.width, self.centre, self.constant = local.width, local.centre, local.constant
         self.row_length, self.is_sparse = local.row_length, local.is_sparse

@@ -25,6 +25,7 @@ class SpreadMatrix(KernelMatrix):
     is_remote = True
 
     def __init__(self, kernel: Kernel, X: SpreadRows, rows: Array) -> None:
+        X.even_out()
         self._kernel, self._X, self._rows, self._exact = kernel, X, rows, self
         self._matrices = X.cluster.map(partial(_own_matrix, kernel), X.futures)
         diagonals, sensitivities, costs, suits = zip(
@@ -94,17 +95,23 @@ class SpreadMatrix(KernelMatrix):
             Ragged(own, sources.bounds),
             coefficients,
         )
-        used, places, local = self._X.locate(self._rows[targets.items])
-        wanted = [rows.astype(np.int32) for rows in local]
-        bounds = [own.searchsorted(targets.bounds) for own in places]
-        matrices = [self._matrices[k] for k in used]
-        for own, part in zip(
-            places,
-            self._X.cluster.run(partial(_product, *job), matrices, wanted, bounds),
-            strict=True,
-        ):
+        places, shares = self._shared_out(targets)
+        parts = self._X.cluster.run(partial(_product, *job), *shares)
+        for own, part in zip(places, parts, strict=True):
             products[own] = part
         return products
+
+    def _shared_out(self, targets: Ragged) -> tuple[list[Array], tuple[list[Any], ...]]:
+        """For each chunk, its places among the targets; and its matrix, rows and their bounds."""
+        if getattr(self._kept, "targets", None) is not targets:  # many rounds have the same
+            used, places, local = self._X.locate(self._rows[targets.items])
+            shares = (
+                [self._matrices[k] for k in used],
+                [rows.astype(np.int32) for rows in local],
+                [own.searchsorted(targets.bounds) for own in places],
+            )
+            self._kept.targets, self._kept.plan = targets, (places, shares)
+        return self._kept.plan
 
 
 def _own_matrix(kernel: Kernel, X: Rows) -> Any:

@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.estimators.base import squeezed
 from widemargin.estimators.kernel_machine import BoundaryMachine
-from widemargin.estimators.spread import lazy_on_dask
+from widemargin.estimators.spread import Classifier, lazy_on_dask
 from widemargin.estimators.validation import (
     check_target,
     check_weights,
@@ -37,7 +36,7 @@ from widemargin.runtime.arrays import Array
 from widemargin.solvers.dual import Settings
 
 
-class KernelClassifier(ClassifierMixin, BoundaryMachine):
+class KernelClassifier(Classifier, BoundaryMachine):
     multi_class = "ovo"
 
     def _formulation(self) -> Formulation:
@@ -177,7 +176,7 @@ class SVC(KernelClassifier):
         cache_size: float | None = None, class_weight: Any = None, verbose: bool = False,
         max_iter: int = -1, decision_function_shape: str = "ovr", break_ties: bool = False,
         random_state: Any = None, multi_class: str = "ovo", warm_start: bool = False,
-        n_jobs: int | None = None,
+        n_jobs: int | None = None, device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
 
@@ -194,7 +193,7 @@ class NuSVC(KernelClassifier):
         probability: bool = False, tol: float = 1e-3, cache_size: float | None = None,
         class_weight: Any = None, verbose: bool = False, max_iter: int = -1,
         decision_function_shape: str = "ovr", break_ties: bool = False, random_state: Any = None,
-        warm_start: bool = False, n_jobs: int | None = None,
+        warm_start: bool = False, n_jobs: int | None = None, device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
 

@@ -8,9 +8,10 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from widemargin.backends.landmarks import Similarities
+from widemargin.backends.landmarks import similarities_of
 from widemargin.backends.matrix import OVERFLOW
 from widemargin.backends.statistics import all_finite
+from widemargin.estimators.base import predicting_team, team_of
 from widemargin.estimators.parameters import (
     COUNT,
     KERNEL_NAMES,
@@ -20,7 +21,7 @@ from widemargin.estimators.parameters import (
     one_of,
 )
 from widemargin.estimators.primal import PrimalClassifier, PrimalMachine, PrimalRegressor
-from widemargin.estimators.spread import lazy_on_dask
+from widemargin.estimators.spread import lazy_on_dask, weighted_on_workers
 from widemargin.estimators.validation import check_kernel_rows, check_weights
 from widemargin.kernels.base import Features, as_rows
 from widemargin.kernels.standard import as_kernel
@@ -35,7 +36,8 @@ from widemargin.problems.landmarks import (
     whitening,
 )
 from widemargin.runtime.arrays import Array, Rows, rows_in_use
-from widemargin.runtime.threads import Team, single_threaded_blas, thread_count
+from widemargin.runtime.cluster import is_dask
+from widemargin.runtime.threads import Team, single_threaded_blas
 from widemargin.solvers.dual import Settings
 
 ROWS_PER_CLUSTER, CLUSTERING_STEPS = 30, 10
@@ -120,20 +122,11 @@ class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _HasLa
     def __init__(
         self, n_landmarks: int = 500, *, landmarks: Any = "random", kernel: Any = "rbf",
         gamma: float | str = "scale", degree: int = 3, coef0: float = 0.0,
-        random_state: Any = None, n_jobs: int | None = None,
+        random_state: Any = None, n_jobs: int | None = None, device: str = "cpu",
     ) -> None:  # fmt: skip
-        self.n_landmarks, self.landmarks, self.kernel, self.gamma = (
-            n_landmarks,
-            landmarks,
-            kernel,
-            gamma,
-        )
-        self.degree, self.coef0, self.random_state, self.n_jobs = (
-            degree,
-            coef0,
-            random_state,
-            n_jobs,
-        )
+        self.n_landmarks, self.landmarks, self.random_state = n_landmarks, landmarks, random_state
+        self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.n_jobs, self.device = n_jobs, device
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -144,7 +137,7 @@ class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _HasLa
         check_parameters(self, _LANDMARK_RULES)
         X = self._check_rows(X, reset=True)
         self._place_landmarks(
-            X, check_weights(sample_weight, X.shape[0]), Team(thread_count(self.n_jobs))
+            X, check_weights(sample_weight, X.shape[0]), team_of(self)
         )
         self._n_features_out = self.landmarks_.shape[0]
         return self
@@ -152,8 +145,8 @@ class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _HasLa
     @lazy_on_dask
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        X, team = self._check_rows(X, reset=False), Team(thread_count(self.n_jobs))
-        values = Similarities(self.kernel_, X, self.landmarks_, team).values(team)
+        X, team = self._check_rows(X, reset=False), predicting_team(self)
+        values = similarities_of(self.kernel_, X, self.landmarks_, team).values(team)
         if not all_finite(values):
             raise ValueError(OVERFLOW)
         return values
@@ -195,7 +188,7 @@ class LandmarkSVC(_OnLandmarks, PrimalClassifier):
         loss: str = "squared_hinge", penalty: str = "kernel", multi_class: str = "ovr",
         class_weight: Any = None, tol: float = 1e-4, max_iter: int = -1,
         cache_size: float | None = None, random_state: Any = None, verbose: bool = False,
-        n_jobs: int | None = None,
+        n_jobs: int | None = None, device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
 
@@ -211,5 +204,6 @@ class LandmarkSVR(_OnLandmarks, PrimalRegressor):
         epsilon: float = 0.1, loss: str = "epsilon_insensitive", penalty: str = "kernel",
         tol: float = 1e-4, max_iter: int = -1, cache_size: float | None = None,
         random_state: Any = None, verbose: bool = False, n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())

@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.backends.operator import Operator
 from widemargin.backends.spread import SpreadRows
 from widemargin.estimators.base import Machine
 from widemargin.estimators.parameters import FLAG, NONE, POSITIVE, one_of
-from widemargin.estimators.spread import Labelled, lazy_on_dask
+from widemargin.estimators.spread import Classifier, Labelled, Regressor, lazy_on_dask
 from widemargin.estimators.validation import (
     check_numbers,
     check_target,
@@ -58,7 +57,7 @@ class PrimalMachine(Machine):
         self.intercept_: Any = model.intercepts
 
 
-class PrimalClassifier(ClassifierMixin, PrimalMachine):
+class PrimalClassifier(Classifier, PrimalMachine):
     _rules = _SHARED_RULES | {
         "loss": one_of(*CLASSIFICATION_LOSSES),
         "multi_class": one_of("ovr", "crammer_singer"),
@@ -155,7 +154,7 @@ class PrimalClassifier(ClassifierMixin, PrimalMachine):
         return np.exp(self.predict_log_proba(X))
 
 
-class PrimalRegressor(RegressorMixin, PrimalMachine):
+class PrimalRegressor(Regressor, PrimalMachine):
     _rules = _SHARED_RULES | {"loss": one_of(*REGRESSION_LOSSES), "C": POSITIVE}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -3,12 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from widemargin.estimators.base import squeezed
 from widemargin.estimators.kernel_machine import KernelMachine
 from widemargin.estimators.parameters import POSITIVE
-from widemargin.estimators.spread import lazy_on_dask
+from widemargin.estimators.spread import Regressor, lazy_on_dask
 from widemargin.estimators.validation import check_numbers, check_target, check_weights
 from widemargin.problems.formulations import Formulation, HardTube, NuTube, Tasks, Tube
 from widemargin.runtime.arrays import Array
@@ -16,7 +15,7 @@ from widemargin.runtime.arrays import Array
 UNREACHABLE_C = 1e12
 
 
-class KernelRegressor(RegressorMixin, KernelMachine):
+class KernelRegressor(Regressor, KernelMachine):
     _sides = ("inside", "outside")
 
     def __sklearn_tags__(self) -> Any:
@@ -75,6 +74,7 @@ class SVR(KernelRegressor):
         coef0: float = 0.0, tol: float = 1e-3, C: float = 1.0, epsilon: float = 0.1,
         shrinking: bool = True, cache_size: float | None = None, verbose: bool = False,
         max_iter: int = -1, warm_start: bool = False, n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
 
@@ -92,6 +92,7 @@ class NuSVR(KernelRegressor):
         gamma: float | str = "scale", coef0: float = 0.0, shrinking: bool = True,
         tol: float = 1e-3, cache_size: float | None = None, verbose: bool = False,
         max_iter: int = -1, warm_start: bool = False, n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
 

@@ -19,7 +19,7 @@ from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.grid import Grid
 from widemargin.estimators.parameters import FLAG, NONE, NOT_NEGATIVE, POSITIVE, RULES, Rule, one_of
 from widemargin.estimators.regressors import SVR
-from widemargin.estimators.spread import lazy_on_dask
+from widemargin.estimators.spread import computed, lazy_on_dask
 from widemargin.estimators.spread_grid import SpreadGrid
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.cluster import Cluster, is_dask
@@ -116,9 +116,9 @@ class _Search(Machine):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """By the search's own `scoring`, as in `GridSearchCV`."""
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        weights = {} if sample_weight is None else {"sample_weight": computed(sample_weight)}
         best = self._best
-        return float(self.scorer_(best, X, y, **weights))
+        return float(self.scorer_(best, computed(X), computed(y), **weights))
 
     def learning_curve(
         self, X: Any, y: Any, shares: Any = (0.1, 0.2, 0.4, 0.7, 1.0), groups: Any = None
@@ -147,7 +147,7 @@ class SVCCV(ClassifierMixin, _Search):
         multi_class: str = "ovo", class_weight: Any = None, probability: bool = False,
         return_train_score: bool = False, tol: float = 1e-3, cache_size: float | None = None,
         max_iter: int = -1, random_state: Any = None, verbose: bool = False,
-        n_jobs: int | None = None,
+        n_jobs: int | None = None, device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
 
@@ -181,6 +181,6 @@ class SVRCV(RegressorMixin, _Search):
         scoring: Any = None, kernel: Any = "auto", degree: int = 3, coef0: float = 0.0,
         scale: Any = False, return_train_score: bool = False, tol: float = 1e-3,
         cache_size: float | None = None, max_iter: int = -1, verbose: bool = False,
-        n_jobs: int | None = None,
+        n_jobs: int | None = None, device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())

@@ -1,15 +1,16 @@
 """Dask collections as input: fitting where the chunks are, and predicting lazily."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
+from operator import itemgetter
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from widemargin.backends.spread import SpreadRows, blocks_of, chunks_of
+from widemargin.backends.spread import SpreadRows, blocks_of, chunks_of, is_array
 from widemargin.estimators.validation import (
     check_table,
     check_target,
@@ -24,16 +25,21 @@ from widemargin.solvers.linear.spread import SpreadLoss
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+def refuse_other_devices(estimator: Any) -> None:
+    if (device := getattr(estimator, "device", "cpu")) != "cpu":
+        raise ValueError(
+            f"A Dask collection is fitted on the workers' CPUs, so device={device!r} cannot be "
+            "used. Set device='cpu', or pass X.compute()."
+        )
+
+
 def spread_rows(estimator: Any, X: Any, cluster: Cluster) -> SpreadRows:
     """Check each chunk where it lies, and set the estimator's width and feature names."""
-    if X.ndim != 2:
-        raise ValueError(f"X must be a table of rows and columns. It has {X.ndim} dimensions.")
-    if getattr(estimator, "_is_precomputed", False) or getattr(estimator, "device", "cpu") != "cpu":
-        raise ValueError(
-            "A Dask collection cannot be fitted with a precomputed kernel or on a GPU."
-        )
+    refuse_other_devices(estimator)
+    if getattr(estimator, "_is_precomputed", False):
+        raise ValueError("A precomputed kernel must be in one process. Pass X.compute().")
     check_table(estimator, _example(X), reset=True)
-    futures = chunks_of(cluster, X, _checked)
+    futures = chunks_of(cluster, X, partial(_checked, estimator.n_features_in_))
     sizes = np.array(cluster.run(_row_count, futures))
     if not sizes.any():
         raise ValueError("X has no rows.")
@@ -41,25 +47,61 @@ def spread_rows(estimator: Any, X: Any, cluster: Cluster) -> SpreadRows:
 
 
 def _example(X: Any) -> Any:
-    """One row of zeros, with any column names."""
-    if hasattr(X, "columns"):
+    """One row, with any column names. A user's kernel may not be defined for zeros."""
+    if (dimensions := getattr(X, "ndim", 1)) != 2:
+        raise ValueError(f"X must have two dimensions, rows and columns. It has {dimensions}.")
+    if not is_array(X):
         import pandas
 
-        return pandas.DataFrame(np.zeros((1, len(X.columns))), columns=X.columns)
-    return np.zeros((1, X.shape[1]))
+        return pandas.DataFrame(np.ones((1, len(X.columns))), columns=X.columns)
+    if np.isnan(X.shape[1]):
+        raise ValueError("The number of columns of X is unknown. Call X.compute_chunk_sizes().")
+    return np.ones((1, X.shape[1]))
 
 
-def _as_scipy(chunk: Any) -> Any:
+def as_scipy(chunk: Any) -> Any:
     """Dask's own sparse chunks come from the `sparse` package."""
-    return chunk.tocsr() if hasattr(chunk, "tocsr") and not sparse.issparse(chunk) else chunk
+    return chunk.tocsr() if hasattr(type(chunk), "tocsr") else chunk
 
 
-def _checked(chunk: Any) -> Rows:
-    return check_table(BaseEstimator(), _as_scipy(chunk), reset=True) if chunk.shape[0] else chunk
+def _checked(width: int, chunk: Any) -> Rows:
+    if not chunk.shape[0]:
+        return chunk
+    chunk = check_table(BaseEstimator(), as_scipy(chunk), reset=True)
+    if chunk.shape[1] != width:
+        raise ValueError(f"X has {width} columns, but one of its chunks has {chunk.shape[1]}.")
+    return chunk
 
 
 def _row_count(chunk: Rows) -> int:
     return int(chunk.shape[0])
+
+
+def spread_weights(X: SpreadRows, sample_weight: Any) -> list[Any]:
+    """A future of each chunk's checked weights."""
+    weights = [sample_weight] * len(X.futures)
+    if is_dask(sample_weight) or np.ndim(sample_weight):
+        weights = X.aligned("sample_weight", sample_weight).futures
+    return X.cluster.map(_checked_weights, weights, X.futures)
+
+
+def _checked_weights(weights: Any, chunk: Rows) -> Array:
+    return check_weights(weights, chunk.shape[0], may_be_zero=True)
+
+
+def with_weight(X: SpreadRows, weights: list[Any]) -> tuple[SpreadRows, SpreadRows, Array]:
+    """As `SpreadRows.with_weight`, refusing weights that are all zero."""
+    weighted = X.with_weight(weights)
+    check_weights(weighted[0].shape[0], 1)
+    return weighted
+
+
+@contextmanager
+def weighted_on_workers(estimator: Any, X: Any, sample_weight: Any) -> Iterator[tuple[Any, Any]]:
+    """The rows that have any weight, and those weights, for a fit that needs no targets."""
+    with Cluster() as cluster:
+        rows = spread_rows(estimator, X, cluster)
+        yield with_weight(rows, spread_weights(rows, sample_weight))[:2]
 
 
 class Labelled:
@@ -69,64 +111,36 @@ class Labelled:
         self._X, self._cluster = X, X.cluster
         if y is None:
             check_target(estimator, y, X.shape[0])
-        weights = [sample_weight] * len(X.futures)
-        if sample_weight is not None and not np.isscalar(sample_weight):
-            weights = X.aligned("sample_weight", sample_weight).futures
-        self._labels = X.cluster.map(_checked_labels, X.aligned("y", y).futures, weights)
+        self._y = X.cluster.map(_checked_labels, X.aligned("y", y).futures, X.futures)
+        self._weights = spread_weights(X, sample_weight)
 
     def label_totals(self) -> tuple[Array, Array]:
         """Labels, each at least once, and weights that add up to each label's total."""
-        labels, totals = zip(*self._cluster.run(_label_totals, self._labels), strict=True)
+        labels, totals = zip(*self._cluster.run(_label_totals, self._y, self._weights), strict=True)
         return np.concatenate(labels), np.concatenate(totals)
 
     def losses(
         self, loss_of: Callable[[Array, Array], tuple[Array, Loss]]
     ) -> tuple[SpreadRows, SpreadRows, SpreadLoss]:
         """The rows that have any weight, those weights, and their loss."""
-        cluster, X = self._cluster, self._X
-        both = cluster.map(partial(_apply, loss_of), self._labels)
-        sizes, forms = zip(*cluster.run(_outline, both), strict=True)
-        if not any(sizes):
-            check_weights(np.zeros(1), 1)
-        futures = (
-            X.futures if sum(sizes) == X.shape[0] else cluster.map(_weighted_rows, X.futures, both)
-        )
-        X = SpreadRows(cluster, futures, np.array(sizes), X.shape[1])
-        both = [pair for pair, size in zip(both, sizes, strict=True) if size]
-        return (
-            X,
-            X.like(cluster.map(_weights, both)),
-            SpreadLoss(cluster.map(_loss, both), forms[0]),
-        )
+        cluster = self._cluster
+        both = cluster.map(loss_of, self._y, self._weights)
+        X, weights, kept = with_weight(self._X, cluster.map(itemgetter(0), both))
+        losses = cluster.map(itemgetter(1), [both[k] for k in kept])
+        return X, weights, SpreadLoss(losses, *cluster.run(_without_rows, losses[:1]))
 
 
-def _checked_labels(y: Array, weights: Any) -> tuple[Array, Array]:
-    return check_target(None, y, len(y)), check_weights(weights, len(y), may_be_zero=True)
+def _checked_labels(y: Array, chunk: Rows) -> Array:
+    return check_target(None, y, chunk.shape[0])
 
 
-def _label_totals(labels: tuple[Array, Array]) -> tuple[Array, Array]:
-    classes = distinct_labels(labels[0])
-    return classes, np.bincount(classes.searchsorted(labels[0]), labels[1])
+def _label_totals(y: Array, weights: Array) -> tuple[Array, Array]:
+    classes = distinct_labels(y)
+    return classes, np.bincount(classes.searchsorted(y), weights)
 
 
-def _apply(loss_of: Any, labels: tuple[Array, Array]) -> tuple[Array, Loss]:
-    return loss_of(*labels)
-
-
-def _outline(both: tuple[Array, Loss]) -> tuple[int, Loss]:
-    return int(np.count_nonzero(both[0])), both[1].part(np.empty(0, np.int64), slice(None))
-
-
-def _weighted_rows(X: Rows, both: tuple[Array, Loss]) -> Rows:
-    return X[both[0].nonzero()[0]]
-
-
-def _weights(both: tuple[Array, Loss]) -> Array:
-    return both[0][both[0] > 0]
-
-
-def _loss(both: tuple[Array, Loss]) -> Loss:
-    return both[1]
+def _without_rows(loss: Loss) -> Loss:
+    return loss.part(np.empty(0, np.int64), slice(None))
 
 
 def lazy_on_dask(method: Method) -> Method:
@@ -143,7 +157,7 @@ def lazy_on_dask(method: Method) -> Method:
             blocks_of(X),
             dask.delayed(partial(_on_chunk, method.__name__, example), pure=False),
         )
-        sizes = X.chunks[0] if hasattr(X, "chunks") else [np.nan] * len(blocks)
+        sizes = X.chunks[0] if is_array(X) else [np.nan] * len(blocks)
         return dask.array.concatenate([
             dask.array.from_delayed(run(model, block), (size, *example.shape[1:]), example.dtype)
             for block, size in zip(blocks, sizes, strict=True)
@@ -153,4 +167,26 @@ def lazy_on_dask(method: Method) -> Method:
 
 
 def _on_chunk(name: str, example: Array, model: Any, chunk: Any) -> Array:
-    return getattr(model, name)(_as_scipy(chunk)) if chunk.shape[0] else example[:0]
+    return getattr(model, name)(as_scipy(chunk)) if chunk.shape[0] else example[:0]
+
+
+def computed(value: Any) -> Any:
+    return value.compute() if is_dask(value) else value
+
+
+class Classifier(ClassifierMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. Of a Dask collection, only the labels and weights are fetched."""
+        from sklearn.metrics import accuracy_score
+
+        y, predicted, weights = map(computed, (y, self.predict(X), sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=weights))
+
+
+class Regressor(RegressorMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R². Of a Dask collection, only the targets and weights are fetched."""
+        from sklearn.metrics import r2_score
+
+        y, predicted, weights = map(computed, (y, self.predict(X), sample_weight))
+        return float(r2_score(y, predicted, sample_weight=weights))

@@ -9,6 +9,7 @@ import numpy as np
 
 from widemargin.backends.spread import chunks_of, stacked
 from widemargin.estimators.grid import Candidate, Grid
+from widemargin.estimators.spread import as_scipy, refuse_other_devices
 from widemargin.problems.folds import Fold
 from widemargin.runtime.cluster import Cluster
 from widemargin.runtime.memory import memory_budget
@@ -22,8 +23,9 @@ class SpreadGrid(Grid):
         self, cluster: Cluster, search: Any, X: Any, y: Any, sample_weight: Any, groups: Any,
         settings: Settings,
     ) -> None:  # fmt: skip
+        refuse_other_devices(search)
         self._cluster = cluster
-        (self._whole,) = cluster.map(_joined, [chunks_of(cluster, X, copy.copy)])
+        (self._whole,) = cluster.map(_joined, [chunks_of(cluster, X, as_scipy)])
         y, sample_weight, groups = (
             v if v is None else np.asarray(v) for v in (y, sample_weight, groups)
         )

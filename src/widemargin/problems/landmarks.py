@@ -36,7 +36,7 @@ def whitening(kernel: Kernel, landmarks: Rows, team: Team) -> Basis:
         raise ValueError(
             f"The penalty θᵀMθ needs a definite kernel, and {kernel!r} is not. Use penalty='l2'."
         )
-    M = Similarities(kernel, landmarks, landmarks, team).values(team)
+    M = similarities_of(kernel, landmarks, landmarks, team).values(team)
     is_conditional = kernel.definiteness == Definiteness.CONDITIONAL
     if is_conditional:  # seen from the first landmark it is positive; θ must then sum to zero
         M = M - M[0] - M[:, :1] + M[0, 0]
@@ -65,7 +65,7 @@ def landmark_operator(
     )
     if 8 * operator.rows * operator.width > X.cluster.memory() // 4:
         return operator
-    stored = X.cluster.map(partial(_values, operator.make), X.futures)
+    stored = X.cluster.map(_values, [operator.make] * len(X.futures), X.futures)
     return SpreadOperator(X.like(stored, operator.width - 1), partial(Table, constant=1.0))
 
 

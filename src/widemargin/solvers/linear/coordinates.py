@@ -26,6 +26,10 @@ INTERCEPT_WEIGHT = 0.02  # the augmented Lagrangian's, relative to the rows' mea
 # A problem that outlasts these epochs is ill-conditioned. Then each step goes past the row's own
 # optimum, and rows are dropped once they are inside a bound by a share of the worst violation.
 EASY_EPOCHS, OVERSTEP, CAUTION = 10, 1.6, 0.2
+# The share of its full step that the intercept's multiplier takes, in easy epochs and later. One
+# sweep overshoots the sum that it answers, by up to 1.8 times, or 4.8 with `OVERSTEP`, when about a
+# hundred rows are free. The multiplier swings ever wider if its share times that exceeds two.
+EASY_DAMPING, DAMPING = 0.7, 0.3
 # Rows of `state`, which has a column for each problem.
 SUM, ALONG_MEAN, MULTIPLIER, GAP, GAIN = range(5)
 
@@ -50,7 +54,9 @@ def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> 
     epoch = 0
     while True:
         shuffler.shuffle(active)
-        overstep, caution = (1.0, 1.0) if epoch < EASY_EPOCHS else (OVERSTEP, CAUTION)
+        overstep, caution, damping = (
+            (1.0, 1.0, EASY_DAMPING) if epoch < EASY_EPOCHS else (OVERSTEP, CAUTION, DAMPING)
+        )
         is_whole, visits, epoch = len(active) == table.rows, visits + len(active), epoch + 1
         state[GAP], keep, worst = 0, np.empty(len(active), np.bool_), 0.0
         for first in range(0, len(active), chunk):
@@ -63,7 +69,7 @@ def descend(problem: Problem, settings: Settings, start: Fit, passes: float) -> 
             worst = max(worst, violation)
         active, threshold = active[keep], caution * worst
         if problem.has_free_intercept:
-            state[MULTIPLIER] += stiffness * state[SUM]
+            state[MULTIPLIER] += damping * stiffness * state[SUM]
         objective = problem.pooled(state[GAIN] + state[GAP])
         estimate = float((problem.pooled(state[GAP]) / (np.abs(objective) + 1e-300)).max())
         settings.progress.gap(estimate, settings.tol)

@@ -26,6 +26,10 @@ class Loss(ABC):
     def __init__(self, targets: Array, costs: Array) -> None:
         self.targets, self.costs = (np.require(a, np.float64, ["C", "W"]) for a in (targets, costs))
 
+    def __sizeof__(self) -> int:
+        """Dask schedules and spills by this."""
+        return sum(part.nbytes for part in vars(self).values() if isinstance(part, np.ndarray))
+
     @abstractmethod
     def value(self, scores: Array) -> Array:
         """The total for each column."""

@@ -102,7 +102,7 @@ class Problem:
         return rows.reward(np.abs(pulled * self.penalised).max(axis=0).clip(min=1), balanced)
 
     def prove(self, weights: Array, rows: RowState, steps: int) -> Fit:
-        """Work out the true duality gap between these weights and a feasible form of the rows' β."""
+        """The true duality gap between these weights and a feasible form of the rows' β."""
         rows.place(weights)
         objective = self.objective(weights, rows)
         pulled = rows.balance(rows.flows() if self.has_free_intercept else None)

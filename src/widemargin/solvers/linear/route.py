@@ -46,7 +46,9 @@ def solve_linear(problem: Problem, settings: Settings, start: Array | None = Non
 
 def solve_columns(problem: Problem, settings: Settings, start: Array | None) -> Fit:
     loss, operator = problem.loss, problem.operator
-    weights = np.zeros((operator.width, loss.targets.shape[1])) if start is None else start
+    weights = np.zeros((operator.width, loss.targets.shape[1]))
+    if start is not None:
+        weights = _unless_worse_than_zero(problem, start, settings.team)
     if problem.is_l1:
         if loss.is_smooth:
             return proximal_newton(problem, settings, weights)
@@ -54,7 +56,7 @@ def solve_columns(problem: Problem, settings: Settings, start: Array | None) -> 
     unknown = np.zeros(weights.shape[1])
     fit = Fit(weights, np.zeros(loss.targets.shape), unknown, unknown, 0)
     if start is not None:
-        fit = _resume(problem, start, settings)
+        fit = _resume(problem, weights, settings)
         if fit.relative_gap <= settings.tol:
             return replace(fit, status=Status.CONVERGED)
     passes = hessian_passes(problem)
@@ -67,11 +69,21 @@ def solve_columns(problem: Problem, settings: Settings, start: Array | None) -> 
             return fit
         if settings.max_steps is not None:
             settings = replace(settings, max_steps=settings.max_steps - fit.steps)
-        problem, weights = replace(problem, is_collinear=True), fit.weights
+        weights = _unless_worse_than_zero(problem, fit.weights, settings.team)
+        problem = replace(problem, is_collinear=True)
     elif start is None:
         weights = _from_sample(problem, settings, weights)
     finished = newton(problem, settings, weights)
     return replace(finished, steps=finished.steps + fit.steps)
+
+
+def _unless_worse_than_zero(problem: Problem, weights: Array, team: Team) -> Array:
+    """Newton's running sums keep the rounding errors of their start, so it must not be far off."""
+    rows, objectives = problem.state(team), []
+    for point in (weights, np.zeros(weights.shape)):
+        rows.place(point)
+        objectives.append(problem.objective(point, rows))
+    return np.where(objectives[0] <= objectives[1], weights, 0.0)
 
 
 def _resume(problem: Problem, weights: Array, settings: Settings) -> Fit:

@@ -17,6 +17,9 @@ from widemargin.solvers.linear.joint_loss import bend
 from widemargin.solvers.linear.losses import Loss, column_dots, column_sums
 
 MOSTLY_CHANGED = 0.7  # of the curved rows; beyond this, a Hessian is summed afresh
+KEPT_SHARE = 0.25  # of a chunk's size, at most, may be spent on keeping its Hessians
+#: The methods that change the state and also have a result. The others do one or the other.
+CHANGE_AND_ANSWER = ("respond", "balance", "gram", "hessian_diagonal")
 
 
 class RowState:
@@ -126,6 +129,12 @@ class RowState:
             gram = self.operator.gram(curvature, self.team)
         self._grams = self._grams | {column: (curvature, gram)}
         return gram
+
+    def drop_large_grams(self) -> None:
+        """Where each of many small chunks has a state, their Hessians would outweigh the rows."""
+        operator = self.operator
+        if len(self._grams) * operator.width**2 > KEPT_SHARE * operator.rows * operator.row_length:
+            self._grams = {}
 
     def joint_hessian(self) -> Array:
         """Its axes are class, feature, class, feature."""

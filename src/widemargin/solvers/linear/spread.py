@@ -19,7 +19,7 @@ from widemargin.runtime.arrays import Array, Rows
 from widemargin.runtime.threads import Team, single_threaded_blas
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.problem import Problem
-from widemargin.solvers.linear.rows import RowState
+from widemargin.solvers.linear.rows import CHANGE_AND_ANSWER, RowState
 
 
 class SpreadLoss(NamedTuple):
@@ -77,33 +77,43 @@ class _SpreadState:
         if not has_result:
             return None
         calls, self._waiting, rows = self._waiting, [], self._operator.chunks
-        work = partial(_run, self._operator.make, self._changes, calls)
-        self._states = rows.cluster.map(work, rows.futures, self._states)
-        return rows.cluster.reduce(
-            np.maximum if name.startswith("largest_") else np.add, self._states
-        )
+        cluster = rows.cluster
+        inputs = [self._operator.make] * len(rows.futures), rows.futures, self._states
+        if len(calls) > 1 or name in CHANGE_AND_ANSWER:
+            self._states = cluster.map(partial(_advance, self._changes, calls), *inputs)
+            answers = cluster.map(_result, self._states)
+        else:  # the scheduler remembers every task that a state came from, so this is not one
+            answers = cluster.map(partial(_answer, self._changes, calls), *inputs)
+        return cluster.reduce(np.maximum if name.startswith("largest_") else np.add, answers)
 
     def square_root(self, features: Array) -> Any:
         return root_of(self.gram_among(features))
 
 
-def _run(
-    make: Callable[[Rows], Any],
+def _advance(
     changes: Any,
     calls: list[Callable[[RowState], Any]],
+    make: Callable[[Rows], Any],
     X: Rows,
     last: Any,
 ) -> tuple[Any, Array, dict[str, Any]]:
     """The result and the state. The state holds no rows, so that Dask may spill those to disk."""
     operator: Any = make(X)
     if isinstance(last, Loss):
-        problem = reduce(
-            lambda problem, change: change(problem), changes, Problem(operator, last, True)
-        )
-        state = problem.state(Team())
+        problem = Problem(operator, last, has_free_intercept=True)
+        state = reduce(lambda problem, change: change(problem), changes, problem).state(Team())
     else:
         state = RowState.__new__(RowState)
         vars(state).update(last[2], operator=operator.take(last[1]))
     with single_threaded_blas(), np.errstate(all="ignore"):
         *_, result = [call(state) for call in calls]
+    state.drop_large_grams()
     return result, vars(state).pop("operator").numbers, vars(state)
+
+
+def _result(advanced: tuple[Any, ...]) -> Any:
+    return advanced[0]
+
+
+def _answer(*arguments: Any) -> Any:
+    return _result(_advance(*arguments))
