@@ -15,7 +15,7 @@ from sklearn.metrics import pairwise
 from widemargin.backends.cache import ActiveMatrix
 from widemargin.backends.duplicates import find_copies
 from widemargin.backends.stored import StoredMatrix
-from widemargin.backends.tiled import TiledMatrix
+from widemargin.backends.choice import matrix_of
 from widemargin.backends.tiles import padded
 from widemargin.kernels import RBF, Laplacian, Linear, Perceptron, Polynomial, Sigmoid
 from widemargin.kernels.base import describe
@@ -41,7 +41,7 @@ KERNELS = [
 
 
 def tiled(kernel, X):
-    return TiledMatrix.of(kernel.bind(describe(X)[1]).formula(), X, None, Team(2))
+    return matrix_of(kernel.bind(describe(X)[1]), X, np.arange(X.shape[0]), Team(2))
 
 
 @given(

@@ -27,6 +27,8 @@ class BlockRows:
     starts: Array
     diagonal: Array
     batch = 0
+    #: Whether every row is at hand from the start, so that threads can take a block each.
+    is_complete = False
 
     def fetch(self, places: Ragged) -> None:
         """Get the rows of the entries at these places."""

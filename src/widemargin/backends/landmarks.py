@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from widemargin.backends.choice import matrix_of
+from widemargin.backends.device_matrix import DeviceMatrix
+from widemargin.backends.device_operator import DeviceOperator
 from widemargin.backends.operator import Operator
 from widemargin.backends.table import Table
 from widemargin.backends.tiles import padded
@@ -127,5 +129,8 @@ class Similarities(Operator):
 
 def similarities_of(
     kernel: Kernel, X: Rows, landmarks: Rows, team: Team, basis: Array | None = None
-) -> Similarities:
-    return Similarities(kernel, X, landmarks, team, basis)
+) -> Similarities | DeviceOperator:
+    if not team.device:
+        return Similarities(kernel, X, landmarks, team, basis)
+    matrix = matrix_of(kernel, landmarks, np.arange(landmarks.shape[0]), team)
+    return DeviceOperator.of_similarities(cast(DeviceMatrix, matrix), X, basis, team)

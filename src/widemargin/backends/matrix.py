@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.arrays import Array, Ragged
+from widemargin.runtime.device import Device
 from widemargin.runtime.threads import Team
 
 OVERFLOW = (
@@ -28,6 +29,7 @@ class KernelMatrix(ABC):
     has_cheap_products = False
     #: Whether the values are made on a GPU or a cluster, so that few should be brought here.
     is_remote = False
+    device: Device | None = None
 
     @abstractmethod
     def fill(self, sources: Ragged, targets: Ragged, out: Array, starts: Array, team: Team) -> None:

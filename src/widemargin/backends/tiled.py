@@ -25,6 +25,10 @@ class PackedRows:
     def __init__(self, layout: Layout, embedding: Embedding) -> None:
         self.layout, self.embedding = layout, embedding
 
+    @staticmethod
+    def pack(formula: Formula, X: Rows, rows: Array | None, team: Team) -> "PackedRows":
+        return PackedRows(*lay_out(first_choice(formula, X, rows), X, rows, team))
+
     def alike(self, X: Rows, team: Team) -> Self:
         """Other rows in the same layout."""
         return type(self)(self.layout, self.layout.embed(X, None, team))
@@ -116,17 +120,11 @@ class TiledMatrix(KernelMatrix):
         cycles = per_row / (8 if layout.is_sparse else 14) + len(layout.bases)
         self.cost = cycles * np.dtype(dtype).itemsize / 4
 
-    @classmethod
-    def of(cls, formula: Formula, X: Rows, rows: Array | None, team: Team) -> "TiledMatrix":
-        """The matrix of some rows of X against themselves."""
-        packed = PackedRows(*lay_out(first_choice(formula, X, rows), X, rows, team))
-        return cls(packed, packed)
-
-    def against(self, X: Rows, team: Team) -> "TiledMatrix":
+    def against(self, X: Rows, team: Team) -> Self:
         """The same sources against new targets."""
         return type(self)(self.sources, self.sources.alike(X, team))
 
-    def from_sources(self, X: Rows, team: Team) -> "TiledMatrix":
+    def from_sources(self, X: Rows, team: Team) -> Self:
         """New sources against the same targets."""
         return type(self)(self.targets.alike(X, team), self.targets)
 

@@ -14,6 +14,7 @@ from widemargin.estimators.spread import lazy_on_dask, spread_rows
 from widemargin.estimators.validation import check_table
 from widemargin.runtime.arrays import Array, Rows
 from widemargin.runtime.cluster import Cluster, is_dask
+from widemargin.runtime.device import Device, NoDeviceError
 from widemargin.runtime.memory import memory_budget
 from widemargin.runtime.progress import progress_bar
 from widemargin.runtime.threads import Team, thread_count
@@ -50,7 +51,7 @@ class Machine(BaseEstimator):
                     cache_bytes=memory_budget(before.get("cache_size")),
                     max_steps=None if max_iter == -1 else int(max_iter),
                     shrinking=before.get("shrinking", True),
-                    team=self._team(),
+                    team=team_of(self),
                     progress=progress,
                 )
         except BaseException:
@@ -67,7 +68,7 @@ class Machine(BaseEstimator):
             yield spread_rows(self, X, cluster)
 
     def _team(self) -> Team:
-        return Team(thread_count(self.n_jobs))
+        return predicting_team(self)
 
     def _check_rows(self, X: Any, reset: bool) -> Rows:
         return check_table(self, X, reset)
@@ -101,6 +102,23 @@ class Machine(BaseEstimator):
             )
         message = f"{cause} with {reached}, above tol={self.tol:g}. {remedy}"
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+
+def team_of(estimator: Any) -> Team:
+    """The threads and the GPU that an estimator's parameters ask for."""
+    name, megabytes = vars(estimator).get("device", "cpu"), vars(estimator).get("cache_size")
+    device = None if name == "cpu" else Device(name, megabytes)
+    return Team(thread_count(estimator.n_jobs), device=device)
+
+
+def predicting_team(estimator: Any) -> Team:
+    """A fitted model also works where its GPU is missing, and says so."""
+    try:
+        return team_of(estimator)
+    except (ImportError, NoDeviceError) as error:
+        message = f"Predicting on the CPU, which set_params(device='cpu') asks for. {error}"
+        warnings.warn(message, stacklevel=4)
+        return Team(thread_count(estimator.n_jobs))
 
 
 def squeezed(columns: Array) -> Array:

@@ -84,7 +84,7 @@ class MultipleKernelSVC(_LearnsWeights, KernelClassifier):
         tol: float = 1e-3, cache_size: float | None = None, class_weight: Any = None,
         verbose: bool = False, max_iter: int = -1, decision_function_shape: str = "ovr",
         break_ties: bool = False, random_state: Any = None, warm_start: bool = False,
-        n_jobs: int | None = None,
+        n_jobs: int | None = None, device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
 
@@ -96,6 +96,6 @@ class MultipleKernelSVR(_LearnsWeights, KernelRegressor):
         self, kernels: Any = ("linear", "rbf"), *, p: float = 2.0, C: float = 1.0,
         epsilon: float = 0.1, normalize: bool = False, tol: float = 1e-3,
         cache_size: float | None = None, verbose: bool = False, max_iter: int = -1,
-        warm_start: bool = False, n_jobs: int | None = None,
+        warm_start: bool = False, n_jobs: int | None = None, device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())

@@ -23,7 +23,7 @@ class OneClassSVM(OutlierMixin, BoundaryMachine):
         self, *, kernel: Any = "rbf", degree: int = 3, gamma: float | str = "scale",
         coef0: float = 0.0, tol: float = 1e-3, nu: float = 0.5, shrinking: bool = True,
         cache_size: float | None = None, verbose: bool = False, max_iter: int = -1,
-        warm_start: bool = False, n_jobs: int | None = None,
+        warm_start: bool = False, n_jobs: int | None = None, device: str = "cpu",
     ) -> None:  # fmt: skip
         self._keep_parameters(locals())
 

@@ -1,10 +1,13 @@
 """What each parameter may be. A name means the same in every estimator that has it."""
 
+import re
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from widemargin.runtime.device import DEVICE_NAMES
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -59,6 +62,10 @@ RULES: dict[str, Rule] = {
     "multi_class": one_of("ovo", "ovr", "crammer_singer"),
     "n_jobs": number("a whole number other than 0", bool, Integral) | NONE,
     "random_state": WHOLE | instance("a RandomState", np.random.RandomState) | NONE,
+    "device": Rule(
+        lambda v: isinstance(v, str) and bool(re.fullmatch(DEVICE_NAMES, v)),
+        "'cpu', 'cuda' or a numbered GPU such as 'cuda:1'",
+    ),
     "verbose": FLAG | WHOLE,
     **dict.fromkeys(
         ["shrinking", "probability", "break_ties", "warm_start", "fit_intercept"], FLAG

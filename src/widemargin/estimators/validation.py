@@ -12,12 +12,14 @@ from sklearn.utils.validation import validate_data
 from widemargin.backends.statistics import all_finite
 from widemargin.kernels.base import Kernel, as_rows
 from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.device import from_tensor
 
 FLOATS = (np.float64, np.float32)
 
 
 def check_table(estimator: Any, X: Any, reset: bool, dtypes: tuple[Any, ...] = FLOATS) -> Rows:
     """X as a finite C-ordered array or canonical CSR matrix with one of these dtypes."""
+    X = from_tensor(X)
     # scikit-learn's general checks take longer than a small fit, and a plain array needs few.
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in dtypes
     is_csr = sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and X.dtype in dtypes
@@ -53,7 +55,7 @@ def check_target(estimator: Any, y: Any, rows: int, several: bool = False) -> Ar
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise TypeError("The target y is sparse, but dense data is required. Use y.toarray().")
-    y = np.asarray(y)
+    y = np.asarray(from_tensor(y))
     if y.ndim != 1 and not (several and y.ndim == 2 and y.shape[1] > 1):
         y = column_or_1d(y, warn=True)
     if len(y) != rows:
@@ -99,7 +101,7 @@ def known_labels(classes: Array, y: Array) -> Array:
 def check_weights(sample_weight: Any, rows: int, may_be_zero: bool = False) -> Array:
     if sample_weight is None:
         return np.ones(rows)
-    weights = np.asarray(sample_weight)
+    weights = np.asarray(from_tensor(sample_weight))
     weights = check_numbers(
         "sample_weight", np.full(rows, weights) if weights.ndim == 0 else weights
     )

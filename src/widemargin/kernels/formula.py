@@ -83,7 +83,9 @@ def evaluate(formula: Formula, measure: Callable[[Measure], Any], library: Any =
         elif isinstance(step, Combine):
             stack.append(step.apply(stack.pop(), stack.pop()))
         else:
-            value = stack.pop() * step.scale + step.shift
+            value = stack.pop()
+            value = value if step.scale == 1 else value * step.scale
+            value = value + step.shift if step.shift else value
             if step.function is Function.POWER:
                 value = value**step.degree
             elif step.function is not Function.IDENTITY:

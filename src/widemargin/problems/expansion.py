@@ -10,11 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.backends import rounding
-from widemargin.backends.blockwise import BlockwiseMatrix
 from widemargin.backends.choice import matrix_of
 from widemargin.backends.duplicates import find_copies
 from widemargin.backends.matrix import OVERFLOW, KernelMatrix
-from widemargin.backends.tiled import TiledMatrix
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.standard import Linear
 from widemargin.problems.affine import Affine
@@ -23,6 +21,7 @@ from widemargin.runtime.compiler import compiled
 from widemargin.runtime.threads import Team
 
 CHUNK_VALUES = 2**18  # in a chunk's rows and in its scores: small enough to stay in cache
+DEVICE_CHUNK_VALUES = 2**24
 SAFETY = 3.0  # on seven data sets, no row's error was over 2.4 times the probes' worst
 SMALL_JOB_CYCLES = 1e6  # below this, float32 saves too little to bother
 
@@ -49,28 +48,16 @@ class Expansion:
         self, X: Rows, team: Team, then: Callable[[Array], Array] = lambda scores: scores
     ) -> Array:
         """Each machine's score for each row, in bounded memory. `then` reduces a chunk's scores."""
-        count, pairs = X.shape[0], X.shape[0] * len(self.coefficients)
-        if not pairs:
-            return then(np.tile(self.intercepts, (count, 1)))
-        width = X.nnz // count if sparse.issparse(X) else X.size // count
-        size = min(4096, max(256, CHUNK_VALUES // max(width, len(self.intercepts), 1) // 128 * 128))
-        cycles = pairs * (self._sources[0].cost if self.kernel else 1)
-        is_large = cycles > SMALL_JOB_CYCLES and self._largest_safe_sensitivity > 0
-        if count <= size:
-            return then(self._chunk_scores(X, is_large, team))
-        size = -(-count // (-(-count // (4 * size)) * 4 * 64)) * 64  # even shares for the threads
+        if not X.shape[0] * len(self.coefficients):
+            return then(np.tile(self.intercepts, (X.shape[0], 1)))
+        place = team.device and team.device.place
+        if place not in self._scorers:
+            self._scorers[place] = _Scorer(self, Team(device=team.device))
+        return self._scorers[place].scores(X, team, then)
 
-        def chunk(start: int, team: Team) -> Array:
-            return then(self._chunk_scores(X[start : start + size], is_large, team))
-
-        team = team if cycles > SMALL_JOB_CYCLES and self._is_built_in else Team()
-        return np.concatenate(team.map(chunk, range(0, count, size)))
-
-    def simplified(self) -> "Expansion | Affine":
-        """With a linear kernel, the same function from its normals."""
-        if type(self.kernel) is not Linear:
-            return self
-        return Affine(densified(self.by_machine().T @ self.vectors), self.intercepts)
+    @cached_property
+    def _scorers(self) -> dict[Any, "_Scorer"]:
+        return {}
 
     def by_machine(self) -> Any:
         """The coefficients as a sparse matrix with a column for each machine."""
@@ -85,52 +72,67 @@ class Expansion:
         shape = (len(self.coefficients), len(self.intercepts))
         return sparse.csr_array((self.coefficients.ravel(), places, starts), shape)
 
-    @cached_property
-    def _is_built_in(self) -> bool:
-        return self.kernel is not None and self.kernel.is_built_in
 
-    @cached_property
-    def _sources(self) -> tuple[TiledMatrix | BlockwiseMatrix, Ragged, Array]:
-        """The distinct vectors' matrix, their segments by class, and their coefficients."""
-        assert self.kernel is not None
-        sizes = self._sizes
-        everything = np.arange(len(self.coefficients))
+class _Scorer:
+    """An expansion's distinct vectors, packed once for the CPU or for one GPU."""
+
+    def __init__(self, model: Expansion, team: Team) -> None:
+        self._kernel, self._vectors, self._tolerance = model.kernel, model.vectors, model.tolerance
+        self._coefficients, self._intercepts = model.coefficients, model.intercepts
+        self._is_built_in = model.kernel is not None and model.kernel.is_built_in
+        everything = np.arange(len(model.coefficients))
+        sizes = np.array([len(everything)]) if model.class_sizes is None else model.class_sizes
+        self._segments, self._cost = Ragged(everything, bounds_of(sizes)), 1.0 * len(everything)
+        if model.kernel is None:
+            return
         classes = np.arange(len(sizes)).repeat(sizes)
-        copies = find_copies(self.vectors, everything, classes, np.empty((len(classes), 0)), Team())
-        firsts = copies.firsts
-        segments = Ragged(
-            everything[: len(firsts)], classes[firsts].searchsorted(range(len(sizes) + 1))
-        )
-        matrix = matrix_of(self.kernel, self.vectors, firsts, Team())
-        return matrix, segments, copies.total(self.coefficients)
+        copies = find_copies(model.vectors, everything, classes, np.empty((len(classes), 0)), team)
+        edges = classes[copies.firsts].searchsorted(range(len(sizes) + 1))
+        self._segments = Ragged(everything[: edges[-1]], edges)
+        self._matrix = matrix_of(model.kernel, model.vectors, copies.firsts, team)
+        self._coefficients = copies.total(model.coefficients)
+        self._cost *= self._matrix.cost
 
-    @property
-    def _sizes(self) -> Array:
-        return np.array([len(self.coefficients)]) if self.class_sizes is None else self.class_sizes
+    def scores(self, X: Rows, team: Team, then: Callable[[Array], Array]) -> Array:
+        count, cycles = X.shape[0], X.shape[0] * self._cost
+        width = max(X.nnz // count if sparse.issparse(X) else X.size // count, len(self._intercepts))
+        size = min(4096, max(256, CHUNK_VALUES // width // 128 * 128))
+        size = max(size, DEVICE_CHUNK_VALUES // width) if team.device else size
+        is_large = cycles > SMALL_JOB_CYCLES and self._largest_safe_sensitivity > 0
+        if count <= size:
+            return then(self._chunk_scores(X, is_large, team))
+        size = -(-count // (-(-count // (4 * size)) * 4 * 64)) * 64  # even shares for the threads
+
+        def chunk(start: int, team: Team) -> Array:
+            return then(self._chunk_scores(X[start : start + size], is_large, team))
+
+        if team.device:  # in turn, since each chunk may fill it
+            return np.concatenate([chunk(start, team) for start in range(0, count, size)])
+        team = team if cycles > SMALL_JOB_CYCLES and self._is_built_in else Team()
+        return np.concatenate(team.map(chunk, range(0, count, size)))
 
     @cached_property
     def _largest_safe_sensitivity(self) -> float:
         """Measured on some support vectors, where the sums are largest. Zero rules float32 out."""
-        if not self._is_built_in or (matrix := self._sources[0]).fast.dtype != np.float32:
+        if not self._is_built_in or (matrix := self._matrix).fast.dtype != np.float32:
             return 0.0
         probes = rounding.evenly_spaced(len(matrix.diagonal))
         rough, exact = (self._apply(m, probes, Team()) for m in (matrix.fast, matrix))
         rate = SAFETY * rounding.error_rate(rough, exact, matrix.sensitivity[probes, None])
-        limit = self.tolerance / max(rate, np.finfo(float).tiny ** 0.5)
+        limit = self._tolerance / max(rate, np.finfo(float).tiny ** 0.5)
         return limit if limit > matrix.sensitivity.min() else 0.0
 
     def _chunk_scores(self, X: Rows, may_round: bool, team: Team) -> Array:
-        if self.kernel is None:
-            edges = bounds_of(self._sizes)
-            parts = [slice(first, end) for first, end in pairwise(edges)]
-            sums = [X[:, self.vectors[part]] @ self.coefficients[part] for part in parts]
-            return _machine_scores(np.concatenate(sums), len(sums), self.intercepts)
-        matrix, rows = self._sources[0].against(X, team), np.arange(X.shape[0])
+        if self._kernel is None:
+            parts = [slice(first, end) for first, end in pairwise(self._segments.bounds)]
+            sums = [X[:, self._vectors[part]] @ self._coefficients[part] for part in parts]
+            return _machine_scores(np.concatenate(sums), len(sums), self._intercepts)
+        matrix, rows = self._matrix.against(X, team), np.arange(X.shape[0])
         is_safe = may_round and matrix.sensitivity <= self._largest_safe_sensitivity
         if np.all(is_safe) or not np.any(is_safe):
             scores = self._apply(matrix.fast if np.all(is_safe) else matrix, rows, team)
         else:
-            scores = np.empty((len(rows), len(self.intercepts)))
+            scores = np.empty((len(rows), len(self._intercepts)))
             scores[is_safe] = self._apply(matrix.fast, rows[is_safe], team)
             scores[~is_safe] = self._apply(matrix, rows[~is_safe], team)
         if not np.isfinite(scores.sum()):
@@ -138,7 +140,7 @@ class Expansion:
         return scores
 
     def _apply(self, matrix: KernelMatrix, rows: Array, team: Team) -> Array:
-        return expand(matrix, *self._sources[1:], rows, self.intercepts, team)
+        return expand(matrix, self._segments, self._coefficients, rows, self._intercepts, team)
 
 
 def expand(

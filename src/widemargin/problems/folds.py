@@ -75,6 +75,7 @@ def cross_validate(
         )
         left = replace(left, cache_bytes=left.cache_bytes * wave // settings.team.size)
         size = max(1, SMALL_BATCH // len(tasks[members[0]].columns))
+        size = len(members) if team.device else size
 
         def follow(some: list[int], team: Team) -> None:
             bars = [next(progress) for _ in some]

@@ -9,12 +9,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from widemargin.backends.choice import matrix_among
+from widemargin.backends.device_matrix import DeviceMatrix
+from widemargin.backends.device_operator import DeviceOperator
+from widemargin.backends.operator import Operator
 from widemargin.backends.packing import first_choice, lay_out
 from widemargin.backends.primal import PrimalMatrix
 from widemargin.backends.spread import SpreadRows, dense_centre
 from widemargin.backends.spread_matrix import SpreadMatrix
 from widemargin.backends.table import Table
-from widemargin.backends.tiled import PackedRows, TiledMatrix
+from widemargin.backends.tiled import PackedRows
 from widemargin.kernels.standard import Linear
 from widemargin.problems.formulations import INSEPARABLE, Formulation, Machines, Tasks
 from widemargin.problems.training import Trainer
@@ -38,9 +42,12 @@ class LinearTrainer(Trainer):
         """Where the coefficients sum to zero, centring the rows changes only the intercept."""
         layout = replace(first_choice(Linear().formula(), X, rows), undoes_shift=not may_centre)
         self._packed = PackedRows(*lay_out(layout, X, rows, team))
-        super().__init__(TiledMatrix(self._packed, self._packed))
+        super().__init__(matrix_among(self._packed, team))
         self._table = Table.of_packed(self._packed.embedding.packed, layout.centre)
         self._may_centre, self._width = may_centre, X.shape[1]
+        self._operator: Operator = self._table  # for Newton's method
+        if isinstance(self.matrix, DeviceMatrix):
+            self._operator = DeviceOperator.of_rows(self.matrix.sources)
 
     def _fit(
         self, formulation: Formulation, tasks: Tasks, settings: Settings, start: Array | None
@@ -66,7 +73,7 @@ class LinearTrainer(Trainer):
                     replace(settings, team=team, progress=progress[number]),
                     slice(number, number + 1),
                 )
-                better = _by_newton(table, formulation, tasks.part(part), own)
+                better = _by_newton(self._operator, formulation, tasks.part(part), own)
                 better.steps[:] += machines.steps[part]
                 machines.put(part, tasks.entries_of(part), better)
 
@@ -79,6 +86,7 @@ class LinearTrainer(Trainer):
         self, formulation: Formulation, tasks: Tasks, settings: Settings, start: Array | None
     ) -> Machines:
         is_large = self._may_centre and tasks.rows.sizes.mean() >= ROWS_FOR_PRIMAL_PRODUCTS
+        is_large &= not self.matrix.device
         matrix = PrimalMatrix(self._packed, self._packed) if is_large else self.matrix
         machines = Trainer(matrix).fit(formulation, tasks, settings, start)
         normals = np.empty((len(tasks.rows.sizes), self._width))
@@ -136,7 +144,7 @@ class SpreadLinearTrainer(Trainer):
         )
 
 
-def _by_newton(table: Table, formulation: Formulation, task: Tasks, settings: Settings) -> Machines:
+def _by_newton(table: Operator, formulation: Formulation, task: Tasks, settings: Settings) -> Machines:
     """The proof uses Newton's own w: with bad scaling, `Σ β x` cancels too badly to rebuild it."""
     loss, duals = formulation.primal_loss(task), formulation.duals(task)
     assert loss is not None

@@ -17,6 +17,7 @@ from widemargin.solvers.dual import Settings
 # Small problems are solved in step to spread Python's cost, but a batch's cache must stay warm.
 BATCH_ENTRIES = 20_000
 BATCH_PAIRS = 16_000_000
+DEVICE_ENTRIES, DEVICE_PROBLEMS = 2**22, 512  # a GPU takes as many in step as it can
 
 
 class Trainer:
@@ -69,7 +70,8 @@ class Trainer:
     def _fit(
         self, formulation: Formulation, tasks: Tasks, settings: Settings, start: Array | None
     ) -> Machines:
-        batches = _batches(tasks.rows.sizes)
+        sizes = tasks.rows.sizes
+        batches = _device_batches(sizes) if self.matrix.device else _batches(sizes)
         progress = settings.progress.split(len(batches))
         cache_bytes = settings.cache_bytes // min(len(batches), settings.team.size)
 
@@ -83,6 +85,8 @@ class Trainer:
             own.progress.finish(machines.violations.max())
             return machines
 
+        if self.matrix.device:  # in turn, since each batch may fill it
+            return Machines.join([run(number, settings.team) for number in range(len(batches))])
         return Machines.join(settings.team.map(run, range(len(batches))))
 
     def scores(self, machines: Machines, tasks: Tasks, rows: Ragged, settings: Settings) -> Array:
@@ -112,6 +116,11 @@ class Trainer:
         noise = np.finfo(np.float32).eps * self.matrix.sensitivity.mean()
         noise *= np.sqrt(tasks.rows.total(machines.coefficients**2).max())
         return self.matrix.fast if noise <= settings.tol else self.matrix.exact
+
+
+def _device_batches(sizes: Array) -> list[slice]:
+    step = int(np.clip(DEVICE_ENTRIES // sizes.max(), 1, DEVICE_PROBLEMS))
+    return [slice(first, min(first + step, len(sizes))) for first in range(0, len(sizes), step)]
 
 
 def _batches(sizes: Array) -> list[slice]:

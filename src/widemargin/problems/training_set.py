@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from widemargin.backends.choice import matrix_of
+from widemargin.backends.choice import NO_FORMULA, matrix_of
 from widemargin.backends.duplicates import find_copies, without_copies
 from widemargin.backends.matrix import KernelMatrix
 from widemargin.backends.spread import SpreadRows
@@ -65,6 +65,8 @@ class TrainingSet:
 
     def matrix(self, kernel: Kernel | None, team: Team) -> KernelMatrix:
         if kernel is None:
+            if team.device:
+                raise ValueError(NO_FORMULA)
             return StoredMatrix.square(self.X, self.firsts)
         if isinstance(self.X, SpreadRows):
             return SpreadMatrix(kernel, self.X, self.firsts)

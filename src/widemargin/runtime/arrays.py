@@ -57,6 +57,13 @@ class Ragged(NamedTuple):
         kept = keep.nonzero()[0]
         return Ragged(self.items[kept], kept.searchsorted(self.bounds))
 
+    def padded(self, segments: Array | None = None, length: int = 0) -> tuple[Array, Array]:
+        """A row of places in `items` for each segment, and which are not repeats that fill it up."""
+        chosen = slice(None) if segments is None else segments
+        firsts, ends = self.bounds[:-1][chosen, None], self.bounds[1:][chosen, None]
+        places = firsts + np.arange(length or (ends - firsts).max())
+        return np.minimum(places, ends - 1), places < ends
+
     def look_up(self, table: Array) -> "Ragged":
         return Ragged(table[self.items], self.bounds)
 

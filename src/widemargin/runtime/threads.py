@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from widemargin.runtime.device import Device
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -47,10 +50,13 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 class Team:
-    """The calling thread and up to `size - 1` helpers. An error in one stops them all."""
+    """The calling thread, up to `size - 1` helpers and maybe a GPU. An error stops them all."""
 
-    def __init__(self, size: int = 1, leader: "Team | None" = None) -> None:
+    def __init__(
+        self, size: int = 1, leader: "Team | None" = None, device: "Device | None" = None
+    ) -> None:
         self.size = size
+        self.device: Device | None = leader.device if leader else device
         self._leader = leader
         self._failed = False
 

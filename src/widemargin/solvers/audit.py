@@ -43,8 +43,8 @@ class Audit:
         return np.finfo(self._work.matrix.dtype).eps * self._typical * np.sqrt(self._travel)
 
     def find_extremes(self) -> None:
-        values, active = self._work.values.reshape(-1), self._work.active
-        selection.find_extremes(self._box, self._sides, values, *active, self.highest, self.lowest)
+        entries, values = self._work.shortlist()
+        selection.find_extremes(self._box, self._sides, values, *entries, self.highest, self.lowest)
 
     def contenders(
         self, entries: Ragged, rise_above: Array, fall_below: Array, doubt: Array = NO_DOUBT

@@ -12,11 +12,13 @@ entries is at most `tol`, with the deciding values worked out again in float64.
 import numpy as np
 
 from widemargin.backends.cache import WholeRows
+from widemargin.backends.device_matrix import DeviceMatrix
 from widemargin.backends.matrix import KernelMatrix
 from widemargin.runtime.arrays import Array, Ragged
 from widemargin.solvers import selection
 from widemargin.solvers.audit import Audit
 from widemargin.solvers.certificate import certify
+from widemargin.solvers.device_workspace import DeviceWorkspace
 from widemargin.solvers.dual import Duals, Settings, Solution, Status
 from widemargin.solvers.face import descend_faces
 from widemargin.solvers.sampling import sampled_start
@@ -24,9 +26,7 @@ from widemargin.solvers.smo import solve_blocks
 from widemargin.solvers.workspace import Workspace
 
 AIM = 0.9  # of `tol`, so that float32's errors seldom undo the stop
-BLOCK_ENTRIES = 2048
 KEPT_SHARE = 0.8  # of a block, at most, is free entries of the last one
-LARGEST_WHOLE = 5000  # a problem with no more active entries is one block
 # A block is solved until its violation falls to this share; a whole problem, as far as float32 can.
 BLOCK_REDUCTION, WHOLE_REDUCTION = 0.2, 1e-4
 STEPS_PER_ENTRY, FEWEST_STEPS = 4, 2000  # in a round, before shrinking and Newton get a turn
@@ -64,7 +64,8 @@ def _solve_tiny(matrix: KernelMatrix, duals: Duals, settings: Settings, beta: Ar
     if settings.max_steps is not None:
         limits = np.minimum(limits, settings.max_steps)
     goals = np.full(len(limits), max(AIM * settings.tol, EPSILON) * duals.unit)
-    steps = solve_blocks(rows, duals.box(beta), values, np.zeros(duals.sums.shape), goals, limits)
+    middles = np.zeros(duals.sums.shape)
+    steps = solve_blocks(rows, duals.box(beta), values, middles, goals, limits, settings.team)
     return certify(duals, beta, rows.product(beta), steps, settings)
 
 
@@ -74,7 +75,11 @@ class _Solver:
     ) -> None:
         self.duals, self.settings, self.beta, self.steps = duals, settings, beta, steps
         self.box, self.sides = duals.box(beta), beta.shape[1]
-        self.work = Workspace(matrix.fast, duals.rows, beta, settings)
+        self.work = (
+            DeviceWorkspace(fast, duals, beta, settings)
+            if isinstance(fast := matrix.fast, DeviceMatrix)
+            else Workspace(fast, duals.rows, beta, settings)
+        )
         self.audit = Audit(self.work, self.box, duals.sums.shape)
         self.highest, self.lowest = self.audit.highest, self.audit.lowest
         # Far beyond any ordinary fit: a problem that needs more is too badly scaled for SMO.
@@ -159,7 +164,7 @@ class _Solver:
         work = self.work
         gaps = self.violation / np.where(self.unit, self.unit, 1)
         self.settings.progress.gap(gaps.max(), self.settings.tol)
-        if self.settings.shrinking and self.steps.any() and not work.matrix.has_cheap_products:
+        if self.settings.shrinking and self.steps.any() and work.may_shrink:
             self._shrink()
         block, is_whole = self._choose_block(busy)
         reduction = np.where(is_whole, WHOLE_REDUCTION, BLOCK_REDUCTION)
@@ -168,8 +173,9 @@ class _Solver:
         limits = np.minimum(limits, self.step_limit - self.steps) * busy
         middles = np.where(self.highest > -np.inf, self.highest, self.lowest)
         middles[np.isinf(middles)] = 0
-        rows, before = work.active_matrix.block(block), work.coefficients(block.items)
-        steps = solve_blocks(rows, self.box, work.values.reshape(-1), middles, goals, limits)
+        rows, before = work.block_rows(block), work.coefficients(block.items)
+        values, team = work.shortlist()[1], self.settings.team
+        steps = solve_blocks(rows, self.box, values, middles, goals, limits, team)
         changes = work.coefficients(block.items) - before
         work.advance(block, changes)
         self.audit.record(block, changes)
@@ -177,7 +183,7 @@ class _Solver:
         self.is_stuck |= busy & (steps == 0)
 
         cycles = 2.0 * steps * (block.sizes + 100)
-        work.active_matrix.spend(cycles @ is_whole / 2)
+        work.spend(cycles @ is_whole / 2)
         self.smo_cycles += cycles.sum()
         self.cycles_since_newton += cycles
         tolerances = np.broadcast_to(self.tolerance, cycles.shape)
@@ -194,17 +200,17 @@ class _Solver:
             self.work.shrink(keep)
 
     def _choose_block(self, busy: Array) -> tuple[Ragged, Array]:
-        active = self.work.active
-        is_whole = active.sizes <= LARGEST_WHOLE
+        work, sizes = self.work, self.work.block_sizes(busy)
+        is_whole = sizes == work.active.sizes
         if is_whole.all():
-            return active, is_whole
-        sizes = busy * np.where(is_whole, active.sizes, BLOCK_ENTRIES)
-        chosen = np.empty(len(active.items), np.bool_)
+            return work.active, is_whole
+        entries, values = work.shortlist()
+        chosen = np.empty(len(entries.items), np.bool_)
         selection.choose_blocks(
-            self.box, self.sides, self.work.values.reshape(-1), *active, self.highest, self.lowest,
-            sizes, int(KEPT_SHARE * BLOCK_ENTRIES), self.ages, chosen,
+            self.box, self.sides, values, *entries, self.highest, self.lowest,
+            sizes, int(KEPT_SHARE * work.block_entries), self.ages, chosen,
         )  # fmt: skip
-        return active.where(chosen), is_whole
+        return entries.where(chosen), is_whole
 
     def _solution(self) -> Solution:
         solution = certify(self.duals, self.beta, self.work.values, self.steps, self.settings)

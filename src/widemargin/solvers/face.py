@@ -12,8 +12,8 @@ from scipy.linalg import lapack
 
 from widemargin.runtime.arrays import Array, Ragged
 from widemargin.runtime.compiler import reducing
-from widemargin.runtime.threads import single_threaded_blas
-from widemargin.solvers.selection import make_feasible
+from widemargin.runtime.threads import Team, single_threaded_blas
+from widemargin.solvers.selection import list_free, make_feasible
 from widemargin.solvers.workspace import Workspace
 
 MOST_FREE = 3000
@@ -29,9 +29,9 @@ def descend_faces(work: Workspace, box: Any, allowances: Array, tolerances: Arra
         return allowances > LEAST_CYCLES
     beta, target, lower, upper, group = box
     sides, active = work.beta.shape[1], work.active
-    variables = (active.items[:, None] * sides + np.arange(sides)).ravel()
-    is_free = (lower[variables] < beta[variables]) & (beta[variables] < upper[variables])
-    free = Ragged(variables, active.bounds * sides).where(is_free)
+    variables, bounds = np.empty(len(active.items) * sides, np.int64), np.empty_like(active.bounds)
+    list_free(box, sides, *active, variables, bounds)
+    free = Ragged(variables[: bounds[-1]], bounds)
     sizes = free.sizes.astype(float)
     is_due = allowances > LEAST_CYCLES + 90 * sizes**2 + sizes**3 / 8
     is_due &= (sizes > 2) & (sizes <= MOST_FREE)
@@ -39,16 +39,20 @@ def descend_faces(work: Workspace, box: Any, allowances: Array, tolerances: Arra
         return is_due
     free = free.where(free.spread(is_due))
     before, entries = beta[free.items], Ragged(free.items // sides, free.bounds)
+    values = work.values
+
+    def descend(problem: int, team: Team) -> None:
+        own, rows = free.segment(problem), entries.segment(problem)
+        moved, pulls = beta[own], target[own] - values[rows, 0]
+        limits = (lower[own], upper[own], group[own])
+        sums = np.bincount(group[own], moved, 2)[None]
+        ridge = FLAT * tolerances[problem] / np.median(upper[own] - lower[own])
+        _descend(work.exact_square(rows, team), pulls - pulls.mean(), moved, *limits, ridge)
+        make_feasible((moved, pulls, *limits), 1, np.array([0, len(own)]), sums)  # for rounding
+        beta[own] = moved
+
     with single_threaded_blas():
-        for problem in is_due.nonzero()[0]:
-            own, rows = free.segment(problem), entries.segment(problem)
-            moved, pulls = beta[own], target[own] - work.values[rows, 0]
-            limits = (lower[own], upper[own], group[own])
-            sums = np.bincount(group[own], moved, 2)[None]
-            ridge = FLAT * tolerances[problem] / np.median(upper[own] - lower[own])
-            _descend(work.exact_square(rows), pulls - pulls.mean(), moved, *limits, ridge)
-            make_feasible((moved, pulls, *limits), 1, np.array([0, len(own)]), sums)  # for rounding
-            beta[own] = moved
+        work.settings.team.map(descend, is_due.nonzero()[0].tolist())
     work.advance_exactly(entries, (beta[free.items] - before)[:, None])
     return is_due
 

@@ -119,6 +119,34 @@ def choose_blocks(
 
 
 @compiled
+def write_offers(box: Any, sides: int, entries: Array, offers: Array) -> None:
+    """For each group, the best target that can rise, then minus the best that can fall."""
+    beta, target, lower, upper, group_of = box
+    for k in range(len(entries)):
+        for queue in range(len(offers)):
+            offers[queue, k] = -np.inf
+        for v in range(entries[k] * sides, (entries[k] + 1) * sides):
+            queue = 2 * group_of[v]
+            if beta[v] < upper[v]:
+                offers[queue, k] = max(offers[queue, k], target[v])
+            if beta[v] > lower[v]:
+                offers[queue + 1, k] = max(offers[queue + 1, k], -target[v])
+
+
+@compiled
+def list_free(box: Any, sides: int, entries: Array, bounds: Array, free: Array, ends: Array) -> None:
+    """Write the variables that are off their bounds, and where each problem's run of them ends."""
+    beta, _, lower, upper, _ = box
+    count = ends[0] = 0
+    for problem in range(len(bounds) - 1):
+        for k in range(bounds[problem], bounds[problem + 1]):
+            for v in range(at(entries, k) * sides, (at(entries, k) + 1) * sides):
+                free[np.uint64(count)] = v
+                count += (at(lower, v) < at(beta, v)) & (at(beta, v) < at(upper, v))
+        ends[problem + 1] = count
+
+
+@compiled
 def make_feasible(box: Any, sides: int, bounds: Array, sums: Array) -> None:
     """Clip beta to its box, then move variables in turn until each sum is right."""
     beta, _, lower, upper, group_of = box

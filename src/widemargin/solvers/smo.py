@@ -8,6 +8,7 @@ Most entries never move, so kernel rows are fetched on demand: the steps use onl
 rows are at hand, and between runs of steps the worst of the waiting violators ask for theirs.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from widemargin.runtime.simd import (
     repeat,
     store,
 )
+from widemargin.runtime.threads import Team
 
 # A block's working space has a row of pulls, a row of diagonal values, and four rows of offers for
 # each group. An offer is what must be added to an entry's pull (for a fall, to minus its pull) to
@@ -45,8 +47,9 @@ BINS = 128
 
 
 def solve_blocks(
-    rows: BlockRows, box: Any, values: Array, middles: Array, goals: Array, step_limits: Array
-) -> Array:
+    rows: BlockRows, box: Any, values: Array, middles: Array, goals: Array, step_limits: Array,
+    team: Team,
+) -> Array:  # fmt: skip
     """Improve beta on each block, and return the steps that each took.
 
     Pulls are measured from the `middles` of their groups, in units of the goal, so that float32
@@ -56,14 +59,27 @@ def solve_blocks(
     strides = padded(block.sizes, dtype)
     corners = bounds_of(strides * (OFFERS + 4 * middles.shape[1]))
     space = scratch("smo", corners[-1], dtype)
-    steps, limits = np.zeros(len(goals), np.int64), step_limits.copy()
-    wanted, wanted_bounds = np.empty(len(block.items), np.int64), np.empty_like(block.bounds)
-    job = (box, values, middles, goals, *block, rows.diagonal, space, corners, rows.values)
+    steps = np.zeros(len(goals), np.int64)
     knobs = (rows.batch, float(np.finfo(dtype).eps), float(np.finfo(dtype).tiny) * 1e8)
-    is_first = True
-    while _advance(*job, rows.starts, steps, limits, wanted, wanted_bounds, is_first, *knobs):
-        rows.fetch(Ragged(wanted[: wanted_bounds[-1]], wanted_bounds))
-        is_first = False
+
+    def solve(span: tuple[int, int], _: Team) -> None:
+        some, edges = slice(*span), slice(span[0], span[1] + 1)
+        bounds = block.bounds[edges]
+        wanted, wanted_bounds = np.empty(bounds[-1] - bounds[0], np.int64), np.empty_like(bounds)
+        job = (
+            box, values, middles[some], goals[some], block.items, bounds, rows.diagonal, space,
+            corners[edges], rows.values, rows.starts, steps[some], step_limits[some],
+        )  # fmt: skip
+        is_first = True
+        while _advance(*job, wanted, wanted_bounds, is_first, *knobs):
+            rows.fetch(Ragged(wanted[: wanted_bounds[-1]], wanted_bounds))
+            is_first = False
+
+    cuts = [0, len(goals)]
+    if rows.is_complete:  # even shares of the entries, for the threads
+        shares = np.linspace(0, len(block.items), team.size + 1)
+        cuts = np.unique(block.bounds.searchsorted(shares)).tolist()
+    team.map(solve, list(pairwise(cuts)))
     return steps
 
 
@@ -196,7 +212,7 @@ def _advance(
     """Step on each block as far as its rows allow. Returns whether any rows are now wanted."""
     beta, target, lower, upper, _ = box
     groups, sides, count = middles.shape[1], len(beta) // len(values), 0
-    queue, histogram = np.empty(corners[len(goals)] // 6 + 1, np.int64), np.empty(BINS, np.int64)
+    queue, histogram = np.empty((corners[-1] - corners[0]) // 6 + 1, np.int64), np.empty(BINS, np.int64)
     asked, end = np.empty(len(wanted), np.int64), 0
     for block in range(len(goals)):
         first, size, unit = bounds[block], bounds[block + 1] - bounds[block], goals[block]

@@ -4,12 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.backends.cache import ActiveMatrix
+from widemargin.backends.cache import ActiveMatrix, BlockRows
 from widemargin.backends.matrix import OVERFLOW, KernelMatrix
 from widemargin.backends.tiles import padded
 from widemargin.runtime.arrays import Array, Ragged, in_use
 from widemargin.runtime.memory import scratch
+from widemargin.runtime.threads import Team
 from widemargin.solvers.dual import Settings
+
+
+BLOCK_ENTRIES = 2048
+LARGEST_WHOLE = 5000  # a problem with no more active entries is one block
 
 
 class _Resting(NamedTuple):
@@ -27,6 +32,8 @@ class Workspace:
     `values`; otherwise each has its own.
     """
 
+    block_entries = BLOCK_ENTRIES
+
     def __init__(
         self, matrix: KernelMatrix, rows: Ragged, beta: Array, settings: Settings,
         adds_sides: bool = True,
@@ -40,6 +47,10 @@ class Workspace:
     @property
     def all_active(self) -> bool:
         return not self._resting
+
+    @property
+    def may_shrink(self) -> bool:
+        return not self.matrix.has_cheap_products
 
     def restart(self, matrix: KernelMatrix) -> None:
         """Wake every entry, and work out the values afresh with this matrix."""
@@ -56,7 +67,7 @@ class Workspace:
 
     def advance(self, entries: Ragged, changes: Array) -> None:
         """The coefficients of these entries have changed by this much."""
-        entries, changes = _non_zero(entries, changes)
+        entries, changes = non_zero(entries, changes)
         if not len(changes):
             return
         product = self.active_matrix.product(entries, changes)
@@ -68,6 +79,22 @@ class Workspace:
         self.values[self.active.items] += self._product(
             self.matrix.exact, entries, changes, self.active
         )
+
+    def shortlist(self) -> tuple[Ragged, Array]:
+        """Entries that include the worst violators, and flat values that are true for them."""
+        return self.active, self.values.reshape(-1)
+
+    def block_sizes(self, busy: Array) -> Array:
+        sizes = self.active.sizes
+        is_whole = sizes <= LARGEST_WHOLE
+        return sizes if is_whole.all() else busy * np.where(is_whole, sizes, self.block_entries)
+
+    def block_rows(self, block: Ragged) -> BlockRows:
+        return self.active_matrix.block(block)
+
+    def spend(self, cycles: float) -> None:
+        """A round has ended, and fewer active entries would have saved up to this much of it."""
+        self.active_matrix.spend(cycles)
 
     def shrink(self, keep: Array) -> None:
         """Stop updating the active entries outside this mask."""
@@ -90,12 +117,12 @@ class Workspace:
         """At most about what `wake` would cost now."""
         return float(self.entries.sizes @ self.active.sizes) * self.matrix.cost
 
-    def exact_square(self, entries: Array) -> Array:
+    def exact_square(self, entries: Array, team: Team) -> Array:
         """The float64 matrix among some entries."""
         rows, stride = Ragged.single(self.rows.items[entries]), padded(len(entries), np.float64)
         out = scratch("square", len(entries) * stride, np.float64)
         self.matrix.exact.fill(
-            rows, rows, out, np.arange(len(entries)) * stride, self.settings.team
+            rows, rows, out, np.arange(len(entries)) * stride, team
         )
         return out.reshape(-1, stride)[:, : len(entries)].copy()
 
@@ -106,7 +133,7 @@ class Workspace:
     def _product(
         self, matrix: KernelMatrix, sources: Ragged, coefficients: Array, targets: Ragged
     ) -> Array:
-        sources, coefficients = _non_zero(sources, coefficients)
+        sources, coefficients = non_zero(sources, coefficients)
         rows, team = self.rows.items, self.settings.team
         return matrix.product(sources.look_up(rows), targets.look_up(rows), coefficients, team)
 
@@ -117,6 +144,6 @@ class Workspace:
         )
 
 
-def _non_zero(entries: Ragged, coefficients: Array) -> tuple[Ragged, Array]:
+def non_zero(entries: Ragged, coefficients: Array) -> tuple[Ragged, Array]:
     used = in_use(coefficients)
     return entries.where(used), coefficients[used]
