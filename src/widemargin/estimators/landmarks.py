@@ -135,10 +135,12 @@ class LandmarkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _HasLa
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         check_parameters(self, _LANDMARK_RULES)
-        X = self._check_rows(X, reset=True)
-        self._place_landmarks(
-            X, check_weights(sample_weight, X.shape[0]), team_of(self)
-        )
+        if is_dask(X):
+            with weighted_on_workers(self, X, sample_weight) as (X, weights):
+                self._place_landmarks(X, weights, team_of(self))
+        else:
+            X = self._check_rows(X, reset=True)
+            self._place_landmarks(X, check_weights(sample_weight, X.shape[0]), team_of(self))
         self._n_features_out = self.landmarks_.shape[0]
         return self
 
