@@ -1,7 +1,8 @@
 """A training file as numbers: its target, its task, and the columns that are fit to use."""
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,18 +18,22 @@ from widemargin.formats.schema import (
     category_of,
     column_of,
     label_cells,
+    values_of,
 )
 from widemargin.formats.sparse_text import SparseRows
-from widemargin.formats.spellings import are_gaps, distinct, numbers
+from widemargin.formats.spellings import are_gaps, distinct
 from widemargin.formats.table_model import LABEL
 from widemargin.formats.tables import read_chunks
 from widemargin.runtime.arrays import Array, Rows
+from widemargin.runtime.memory import memory_budget
 
 Note = Callable[[str], None]
 MOST_BYTES, MOST_CELLS = 2**34, 10**9  # of a file that is trained on in one process
+BYTES_PER_VALUE = 16  # of its text, of which several copies are alive at once
 FEWEST_ROWS, MOST_WHOLE_CLASSES, MOST_CLASSES = 10, 20, 1000
 DENSE_ABOVE = 0.25  # the share of a LIBSVM file's values that are not zero
 UNIQUE_SHARE = 0.9  # of an identifier's values
+ID_WORDS = frozenset({"id", "index", "key", "no", "nr", "#", "unnamed"})
 
 
 @dataclass
@@ -59,19 +64,14 @@ def read_whole(path: str, roles: Roles, reading: Reading, note: Note) -> Cells |
         raise ValueError(f"{path} is larger than the limit of {MOST_BYTES >> 30} GB. {limit}")
     names = [name for name in (roles.target, *roles.ignore, *roles.keep, *roles.category) if name]
 
-    def counted() -> Iterator[Any]:
-        count = 0
-        for chunk in read_chunks(path, reading, names, note):
-            count += (
-                len(chunk.lines) * len(chunk.names) if isinstance(chunk, Cells) else chunk.X.nnz
-            )
-            if count > MOST_CELLS:
-                raise ValueError(
-                    f"{path} has more than the limit of {MOST_CELLS:,} values. {limit}"
-                )
-            yield chunk
-
-    chunks = list(counted())
+    most = min(MOST_CELLS, memory_budget(None) // BYTES_PER_VALUE)
+    chunks: list[Any] = []
+    count = 0
+    for chunk in read_chunks(path, reading, names, note):
+        count += len(chunk.lines) * len(chunk.names) if isinstance(chunk, Cells) else chunk.X.nnz
+        if count > most:
+            raise ValueError(f"{path} has over {most:,} values, the limit for this memory. {limit}")
+        chunks.append(chunk)
     return Cells.join(chunks) if isinstance(chunks[0], Cells) else SparseRows.join(chunks)
 
 
@@ -97,6 +97,9 @@ def dataset_of(
     if has_target:
         target = _target(cells, name, roles, note)
         y = target.read(cells).astype(np.int64 if target.kind == "category" else np.float64)
+        if target.kind == "category" and len(lone := (np.bincount(y) == 1).nonzero()[0]):
+            shown = [target.labels[code] for code in lone[:5]]
+            note(f"One row is too few to learn a class from. Check the spelling of {shown}.")
     if isinstance(rows, SparseRows):
         indices = np.unique(rows.X.indices)
         if not len(indices):
@@ -112,7 +115,7 @@ def with_target(cells: Cells, name: str) -> Cells:
     column = cells.columns[cells.place(name)]
     if column.dtype.kind in "fM":
         return cells.where(~np.isnan(column))
-    values, is_word = numbers(column, cells.spelling)
+    values, is_word = values_of(cells, name, "number")
     if 2 * is_word.sum() < np.count_nonzero(~np.isnan(values)):  # among numbers, "-" is a gap too
         is_gap = np.isnan(values) & ~is_word
     else:
@@ -121,13 +124,19 @@ def with_target(cells: Cells, name: str) -> Cells:
     return cells.where(~is_gap) if is_gap.any() else cells
 
 
+def _column(cells: Cells, name: str, is_category: bool, note: Note) -> Column:
+    return (
+        category_of(cells, name, note, exact=True) if is_category else column_of(cells, name, note)
+    )
+
+
 def _target(cells: Cells, name: str, roles: Roles, note: Note) -> Column:
     is_named = cells.place(name) in map(cells.place, roles.category)
     if roles.task == "regression":
         note(f"Regression of {name!r}, as asked.")
         target, count = Column(name, "number"), len(np.unique(Column(name, "number").read(cells)))
     else:
-        target = category_of(cells, name, note) if is_named else column_of(cells, name, note)
+        target = _column(cells, name, is_named, note)
         if target.kind == "date":
             raise ValueError(f"The target {name!r} holds dates. It must hold numbers or labels.")
         values = np.unique(target.read(cells))
@@ -165,7 +174,7 @@ def _inputs(
     for place, own in sorted(enumerate(cells.names), key=lambda pair: name_key(pair[1])):
         if place in ignored or (name and place == cells.place(name)):
             continue
-        column = (category_of if place in named else column_of)(cells, own, note)
+        column = _column(cells, own, place in named, note)
         values = column.read(cells)
         known = values[~np.isnan(values)]
         if not len(known) or (len(known) == len(values) and known.min() == known.max()):
@@ -191,12 +200,11 @@ def _is_identifier(column: Column, known: Array) -> bool:
         return len(column.categories) > UNIQUE_SHARE * len(known) >= FEWEST_ROWS - 1
     if column.kind == "date" or (known != known.round()).any() or len(known) < FEWEST_ROWS:
         return False
-    words = column.name.replace("Id", " id").casefold().replace("_", " ").replace(".", " ").split()
-    is_named = bool({"id", "index", "key", "no", "nr", "#", "unnamed:"} & {*words[:1], *words[-1:]})
-    is_counter = np.ptp(known) < len(known) / UNIQUE_SHARE and "year" not in words
-    return bool(is_named or is_counter) and len(np.unique(known)) > (
-        UNIQUE_SHARE if is_named else 0.999
-    ) * len(known)
+    words = re.findall(r"[^\W_]+|#", re.sub("(?<=[a-z])I[dD]", " id", column.name).casefold())
+    share = len(np.unique(known)) / len(known)
+    if ID_WORDS & {*words[:1], *words[-1:]} or words == ["column", "1"]:  # or it has no name
+        return share > UNIQUE_SHARE
+    return share == 1 and np.ptp(known) < len(known) / UNIQUE_SHARE and "year" not in words
 
 
 def _repeats(column: Column, values: Array, target: Column, y: Array) -> bool:

@@ -13,6 +13,7 @@ from widemargin.estimators.parameters import KERNEL_NAMES, check_parameters
 
 MOST_EXACT_ROWS = 100_000
 FEWEST_LINEAR_FEATURES = 1000
+OUTLIER_SHARE = 0.05  # the estimator's own default would flag half of the rows
 _ESTIMATORS = {  # for classification and for regression
     "linear": ("LinearSVC", "LinearSVR"),
     "exact": ("SVC", "SVR"),
@@ -51,12 +52,14 @@ def build(machine: str, choices: Choices, data: Dataset) -> tuple[Any, set[str]]
     """The estimator, and the names of the parameters that the user has fixed."""
     model = getattr(widemargin, _ESTIMATORS[machine][not data.is_classification])()
     has, given = model.get_params(), {}
-    if not data.is_classification and machine != "one-class":
+    if machine == "one-class":
+        given["nu"] = OUTLIER_SHARE
+    elif not data.is_classification:
         spread = float(data.y.std())
         given["epsilon"] = spread / 10
         if machine in ("exact", "nu"):  # their tol is in the target's units
             given["tol"] = has["tol"] * spread
-    model.set_params(**{name: given.pop(name) for name in list(given) if name in has})
+    model.set_params(**{name: value for name, value in given.items() if name in has})
     given = {
         name: values[0] for name in ("C", "gamma", "epsilon") if (values := getattr(choices, name))
     }
@@ -70,7 +73,10 @@ def build(machine: str, choices: Choices, data: Dataset) -> tuple[Any, set[str]]
         given |= {"loss": "logistic"} if is_logistic else {"probability": True}
     given |= {"class_weight": "balanced"} if choices.balanced else {}
     given |= {"device": choices.device} if choices.device != "cpu" else {}
-    given |= dict(_setting(text, data) for text in choices.set)
+    settings = dict(_setting(text, data) for text in choices.set)
+    if twice := [name for name in settings if name in given]:
+        raise ValueError(f"--set gives {twice[0]}, which another option has given already.")
+    given |= settings
     if unknown := [name for name in given if name not in has]:
         raise ValueError(
             f"{unknown[0]} does not apply to {type(model).__name__}, whose parameters are "

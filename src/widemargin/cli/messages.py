@@ -1,5 +1,7 @@
 """What the commands say, and how they end."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -26,13 +28,25 @@ def _show_warning(message: Warning | str, *_: Any) -> None:
 
 
 @contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Imports and rows make many objects and no garbage. Scanning them slows a short command."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@contextmanager
 def as_command(prefix: str = "Error: ") -> Iterator[None]:
     """A user's mistake ends in one line and status 1."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _seldom_collecting():
             warnings.showwarning = _show_warning  # type: ignore[assignment]
             yield
             sys.stdout.flush()
@@ -54,7 +68,7 @@ def as_command(prefix: str = "Error: ") -> Iterator[None]:
 
 def check_outputs(outputs: list[str | None], spared: list[str]) -> None:
     """Refuse before the work, not after it."""
-    taken = [os.path.realpath(path) for path in spared]
+    taken = [os.path.realpath(path) for path in spared if path != "-"]
     for output in filter(None, outputs):
         path = os.path.realpath(output)
         is_ordinary = os.path.isfile(path) or not os.path.exists(path)

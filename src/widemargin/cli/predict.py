@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from widemargin.formats.cells import Cells
 from widemargin.formats.files import replacing
 from widemargin.formats.reading import Reading
 from widemargin.formats.saved import load
+from widemargin.formats.schema import NumberedColumns
 from widemargin.formats.sparse_text import NUMBER, SparseRows
 from widemargin.formats.spellings import as_text
 from widemargin.formats.table_model import TableModel
@@ -27,6 +29,10 @@ _FORMULA = re.compile(rf"(?!{NUMBER}$)\s*[=+\-@].", re.DOTALL)
 
 def load_for_use(path: str, reading: Reading, jobs: int | None, device: str) -> TableModel:
     model = TableModel.around(load(path), reading.zero_based)
+    inputs = model.inputs
+    if reading.zero_based and isinstance(inputs, NumberedColumns) and not inputs.is_zero_based:
+        inputs = replace(inputs, indices=inputs.indices - 1, is_zero_based=True)
+        model = replace(model, inputs=inputs)
     if jobs == 0:
         raise ValueError("--jobs cannot be 0.")
     machine = model.final_machine
@@ -42,7 +48,7 @@ def run(
     model: TableModel, path: str, reading: Reading, copied: tuple[str, ...], *,
     output: str | None, as_json: bool, scheduler: str | None, spared: str,
 ) -> None:  # fmt: skip
-    check_outputs([output], spared=[path, spared])
+    check_outputs([None if output == "-" else output], spared=[path, spared])
     names = [*copied, model.target.name if model.target.name not in copied else "prediction"]
     if model.has_probabilities:
         names += [f"P({label})" for label in model.target.labels]

@@ -103,7 +103,7 @@ def _pictures(
             lambda ax: plot.tube(machine, X, y, ax=ax),
             "Some training rows. Errors inside the tube cost nothing; the others are slack.",
         )
-    elif min(X.shape) > 1 + hasattr(X, "nnz"):
+    elif min(X.shape) > 1 + hasattr(X, "nnz") and len(model.target.labels) <= MOST_CLASSES_TABLED:
         flat, labels = PCA(2, random_state=0).fit_transform(X), np.array(model.target.labels)[y]
         is_linear = getattr(machine, "kernel", "linear") == "linear"
         sketch = SVC(kernel="linear" if is_linear else "rbf", C=3).fit(flat, labels)
@@ -116,7 +116,8 @@ def _pictures(
         )
     yield (
         lambda ax: plot.heat_map(training.tuning, ax=ax),
-        f"The cross-validated {training.tuning.scoring} of each setting that was tried.",
+        f"The cross-validated {training.tuning.scoring} of the chosen kernel's settings. "
+        "The star is the choice.",
     )
     yield (
         lambda ax: plot.learning_curve(training.tuning.learning_curve(), ax=ax),

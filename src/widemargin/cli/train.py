@@ -32,6 +32,8 @@ def run(
     output: str | None, report: str | None, as_json: bool, scheduler: str | None,
 ) -> None:  # fmt: skip
     check_outputs([output, report], spared=[path])
+    if "-" in (output, report):
+        raise ValueError("--output and --report each need a file's name.")
     if report:
         require("matplotlib", "plot")
     if choices.tuning_rows < FEWEST_ROWS:

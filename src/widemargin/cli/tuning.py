@@ -1,12 +1,13 @@
 """Choosing a machine's parameters by cross-validation, with the preparation learned in each fold."""
 
+from difflib import get_close_matches
 from functools import cached_property
 from inspect import signature
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, get_scorer_names
 from sklearn.utils import Bunch
 
 from widemargin.cli.dataset import Dataset
@@ -59,8 +60,16 @@ class Tuning:
             raise ValueError("Tuning needs at least two classes that have two rows each.")
         usual = "accuracy" if data.is_classification else "r2"
         self.scoring = choices.scoring or ("balanced_accuracy" if choices.balanced else usual)
+        if self.scoring not in get_scorer_names():
+            close = get_close_matches(self.scoring, get_scorer_names(), cutoff=0)
+            raise ValueError(f"There is no scorer {self.scoring!r}. The closest are {close}.")
         self._scorer = check_scoring(model, self.scoring)
-        search = self._shared_search(self.scoring == usual) or self._search_by_refits()
+        try:
+            search = self._shared_search(self.scoring == usual) or self._search_by_refits()
+        except AttributeError as error:  # how a scorer says that the model lacks a method
+            if "predict_proba" not in str(error) and "decision_function" not in str(error):
+                raise
+            raise ValueError(f"--scoring {self.scoring} needs classes and --probability.") from None
         self.cv_results_, self.best_params_ = search.cv_results_, dict(search.best_params_)
         self.best_score_ = float(search.best_score_)
         self.best = clone(model).set_params(**self.best_params_)

@@ -19,9 +19,8 @@ Location = str | os.PathLike[str]
 
 HEAD_BYTES = 2**22  # what the encoding and the kind of file are told from
 LONGEST_LINE = 2**26  # characters
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
-_UNPACKERS |= {b"BZh%d" % level: bz2.open for level in range(1, 9)}
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open}
+_UNPACKERS |= {b"BZh%d" % level: bz2.open for level in range(1, 10)}
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile)
 
 
@@ -76,26 +75,38 @@ def _from_zip(file: IO[bytes]) -> Peeked:
         return Peeked(file)
     if len(names) != 1:
         raise FileError(f"The zip archive holds {len(names)} files. Unpack the one with the data.")
-    return Peeked(archive.open(names[0]))
+    try:
+        return Peeked(archive.open(names[0]))
+    except RuntimeError as error:  # a password, or a method of compression that Python lacks
+        raise FileError(f"The zip archive cannot be read ({error}). Unpack it first.") from None
 
 
 def encoding_of(stream: Peeked) -> str:
-    from charset_normalizer import from_bytes
-
+    """What a byte-order mark says, or the first that fits. Statistics would misjudge a table."""
     head = stream.head
+    if head.isascii():  # saves a slow import
+        return "utf-8"
+    from bs4.dammit import UnicodeDammit
+
     if len(head) == HEAD_BYTES:  # end on a whole character
-        head = head[: head.rfind(b"\n") // 2 * 2].rstrip(bytes(range(128, 256)))
-    match = from_bytes(head, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False)
-    if (best := match.best()) is None:
+        head = head.rstrip(bytes(range(128, 256)))
+        head = head[: len(head) // 2 * 2]
+    found = UnicodeDammit(head, user_encodings=["utf-8", "cp1252", "latin-1"]).original_encoding
+    if found == "latin-1":  # which fits any bytes
         raise FileError("The file is not UTF-8, UTF-16 or Windows-1252 text. Give its --encoding.")
-    return best.encoding
+    return found or "utf-8"
 
 
 def lines_of(stream: Peeked, encoding: str) -> Iterator[str]:
     """The lines with their ends, and without a byte-order mark."""
-    text = io.TextIOWrapper(io.BufferedReader(stream), encoding, newline="")
+    try:
+        text = io.TextIOWrapper(io.BufferedReader(stream), encoding, newline="")
+    except LookupError:
+        raise FileError(f"There is no text encoding {encoding!r}.") from None
     try:
         line = text.readline(LONGEST_LINE).lstrip("\ufeff")
+        if "\0" in line:
+            raise UnicodeError("it starts with zero bytes")
         while line:
             if len(line) >= LONGEST_LINE - 1:
                 raise FileError(f"A line is longer than the limit of {LONGEST_LINE:,} characters.")
@@ -127,8 +138,6 @@ def replacing(path: Location) -> Iterator[IO[bytes]]:
     except BaseException as error:
         if draft.exists():
             draft.unlink()
-        if isinstance(error, OSError):
-            error.filename = (
-                os.fspath(path) if error.filename in (None, str(draft)) else error.filename
-            )
+        if isinstance(error, OSError) and error.filename in (None, str(draft)):
+            error.filename = os.fspath(path)
         raise

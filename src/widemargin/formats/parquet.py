@@ -29,15 +29,7 @@ class Piece(NamedTuple):
 
 def parquet_pieces(location: Location) -> list[Piece]:
     root, pieces, line = Path(location).resolve(), [], 1
-    paths = (
-        sorted(
-            root.rglob(
-                "[!._]*.parquet",
-            )
-        )
-        if root.is_dir()
-        else [root]
-    )
+    paths = sorted(root.rglob("[!._]*.parquet")) if root.is_dir() else [root]
     for path in filter(lambda path: not path.is_dir(), paths):
         if "=" in str(path.parent.relative_to(root if root.is_dir() else root.parent)):
             raise FileError(

@@ -39,22 +39,27 @@ class Column:
         """Numbers, days since 1970 or category codes, with NaN for a gap."""
         if self.kind == "category":
             found, keys, places = _keys(cells, self.name, self.is_numeric)
-            codes = np.array([self._codes.get(key, UNSEEN) for key in keys])
+            exact, alike = self._codes
+            pairs = zip(found, keys, strict=True)
+            codes = np.array([exact.get(cell, alike.get(key, UNSEEN)) for cell, key in pairs])
             return np.where(are_gaps(found, cells.spelling.gaps), np.nan, codes)[places]
-        values, is_bad = _read(cells, self.name, self.kind, self.date_order)
+        values, is_bad = values_of(cells, self.name, self.kind, self.date_order)
         if is_bad.any():
             remedy = "Correct it or, if it stands for a gap, give it with --missing"
             raise cells.fault(self.name, int(is_bad.argmax()), f"is not a {self.kind}. {remedy}")
         return values
 
     @cached_property
-    def _codes(self) -> dict[str | float, float]:
-        spelled = np.array(self.labels, spellings.TEXT)
-        keys = _keys_of(spelled, self.is_numeric, spellings.Spelling("."))
-        return {key: float(code) for code, key in enumerate(keys)}
+    def _codes(self) -> tuple[dict[str, float], dict[str | float, float]]:
+        """By the very spelling, and by what any other spelling is compared by."""
+        labels = np.array(self.labels, spellings.TEXT)
+        keys = _keys_of(labels, self.is_numeric, spellings.Spelling("."))
+        exact = {} if self.is_numeric else {label: float(k) for k, label in enumerate(self.labels)}
+        return exact, {key: float(code) for code, key in enumerate(keys)}
 
 
-def _read(cells: Cells, name: str, kind: str, order: str | None = None) -> tuple[Array, Array]:
+def values_of(cells: Cells, name: str, kind: str, order: str | None = None) -> tuple[Array, Array]:
+    """A column as numbers or dates, and a mask of the cells that are neither that nor a gap."""
     column = cells.columns[cells.place(name)]
     try:
         if kind == "date":
@@ -79,11 +84,14 @@ def _keys(cells: Cells, name: str, is_numeric: bool) -> tuple[list[str], list[st
     return found, _keys_of(np.array(found, spellings.TEXT), is_numeric, spelling), places
 
 
-def category_of(cells: Cells, name: str, note: Callable[[str], None]) -> Column:
+def category_of(
+    cells: Cells, name: str, note: Callable[[str], None], exact: bool = False
+) -> Column:
+    """Unless `exact`, words that differ only in letter case, spaces or a full stop are one."""
     found, keys, places = _keys(cells, name, True)
     is_gap, counts = are_gaps(found, cells.spelling.gaps), np.bincount(places, minlength=len(found))
     is_numeric = all(isinstance(key, float) or gap for key, gap in zip(keys, is_gap, strict=True))
-    keys = keys if is_numeric else list(map(folded, found))
+    keys = keys if is_numeric else [cell if exact else folded(cell) for cell in found]
     groups: dict[str | float, list[str]] = {}
     for k in sorted((~is_gap).nonzero()[0], key=lambda k: (-counts[k], found[k])):
         groups.setdefault(keys[k], []).append(found[k])
@@ -91,7 +99,10 @@ def category_of(cells: Cells, name: str, note: Callable[[str], None]) -> Column:
         if isinstance(key, float) and not re.fullmatch(NUMBER, spelled[0]):
             spelled.insert(0, spellings.cell_text(key))  # a label is kept in the plainest form
     if not is_numeric and (merged := [same for same in groups.values() if len(same) > 1]):
-        note(f"In {name!r}, spellings such as {merged[0][0]!r} and {merged[0][1]!r} count as one.")
+        note(
+            f"In {name!r}, spellings such as {merged[0][0]!r} and {merged[0][1]!r} count as one. "
+            "To keep them apart, name the column with --category."
+        )
     return Column(name, "category", [groups[key] for key in sorted(groups)], is_numeric)
 
 
@@ -100,19 +111,19 @@ def column_of(cells: Cells, name: str, note: Callable[[str], None]) -> Column:
     column = cells.columns[cells.place(name)]
     if column.dtype.kind == "M":
         return Column(name, "date")
-    values, is_bad = _read(cells, name, "number")
+    values, is_bad = values_of(cells, name, "number")
     known, kind = values[~np.isnan(values)], "number"
     may_be_dates = len(known) and known.min() >= 19000101 and known.max() <= 20991231
     if may_be_dates or is_bad.sum() > len(known):
-        days, is_not_date = _read(cells, name, "date")
+        days, is_not_date = values_of(cells, name, "date")
         most_strays = is_bad.sum() if may_be_dates else np.count_nonzero(~np.isnan(days))
         if is_not_date.sum() <= most_strays:
             known, is_bad, kind = days[~np.isnan(days)], is_not_date, "date"
     if not is_bad.any():
         return Column(name, kind, date_order=cells.spelling.dates if kind == "date" else None)
     words = Counter(as_text(column[is_bad]).tolist())
-    if is_bad.sum() <= len(known):
-        is_scale = len(np.unique(known)) <= FEW_VALUES
+    is_scale = len(np.unique(known)) <= FEW_VALUES
+    if is_bad.sum() <= len(known) or (not is_scale and len(words) <= MOST_STRAY_WORDS):
         is_scale &= min(words.values()) >= max(3, COMMON_SHARE * len(column))
         is_text = len(words) > MOST_STRAY_WORDS and is_bad.sum() > COMMON_SHARE * len(column)
         if not (is_scale or is_text):

@@ -28,6 +28,7 @@ _NUMBER = {
 _YEAR_FIRST = re.compile(
     r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)((?:[ T].*)?)|((?:19|20)\d\d)(\d\d)(\d\d)"
 )
+_YEAR_AND_MONTH = re.compile(r"(?:19|20)\d\d[-/](?:0[1-9]|1[0-2])")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)((?:,?[ T].*)?)")
 _MONTH_NAME = re.compile(
     r"(?=.*\d.*[\W].*\d|.*\d{4})(\w+,? )?(\d\d?(st|nd|rd|th)?[-./ ]+)?"
@@ -66,9 +67,13 @@ class Spelling:
 
 
 def folded(text: str) -> str:
-    """The form in which names and categories are compared. A lone letter keeps its case."""
+    """The form in which names and categories are compared.
+
+    One letter keeps its case, alone or repeated: genotypes and ratings such as Aa need it.
+    """
     plain = " ".join(unicodedata.normalize("NFKC", text).split())
-    return plain if len(plain) == 1 else plain.casefold()
+    plain = plain.rstrip(".") or plain
+    return plain if len(set(plain.casefold())) == 1 else plain.casefold()
 
 
 def distinct(text: Array) -> tuple[list[str], Array]:
@@ -185,7 +190,8 @@ def days(text: Array, spelling: Spelling, usual_order: str | None = None) -> tup
             century = "" if len(year) == 4 else "19" if year >= "69" else "20"
             written[k] = f"{century}{year}-{month:0>2}-{day:0>2}{rest.lstrip(',')}"
         for k, cell in enumerate(cells):
-            if first := _YEAR_FIRST.fullmatch(cell):
+            whole = cell + "-01" if _YEAR_AND_MONTH.fullmatch(cell) else cell
+            if first := _YEAR_FIRST.fullmatch(whole):
                 year, month, day, *time = filter(None, first.groups())
                 written[k] = f"{year}-{month:0>2}-{day:0>2}{''.join(time)}"
         values = np.full(len(cells), np.nan)

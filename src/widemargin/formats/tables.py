@@ -4,8 +4,10 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,8 @@ from widemargin.formats.spellings import GAPS, TEXT, Spelling, cell_text, number
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.extras import require
 
-HEADER_LINES = 100  # the header is sought among this many
+HEADER_LINES, HEADER_CHARACTERS = 100, 2**23  # the header is sought among so many
+FEWEST_CHUNK_ROWS = 64  # each column of a chunk has a fixed cost
 SEPARATORS = "\t;|,"  # the comma is last, since it may also be a decimal mark
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 NumberedRows = Iterator[tuple[int, list[str]]]
@@ -52,7 +55,7 @@ def read_chunks(
             if encoding == "cp1252" and not options.encoding:
                 note("Reading the text as Windows-1252. For another code page, give --encoding.")
             lines = files.lines_of(stream, encoding)
-            head = list(islice(lines, HEADER_LINES))
+            head = _first_lines(lines)
             if options.format == "libsvm" or (not options.format and _is_libsvm(head)):
                 yield from read_rows(chain(head, lines))
                 return
@@ -62,19 +65,36 @@ def read_chunks(
         yield from _chunks(rows, wanted, options.no_header, spelling, note)
 
 
+def _first_lines(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in islice(lines, HEADER_LINES):
+        head.append(line)
+        if (size := size + len(line)) > HEADER_CHARACTERS:
+            break
+    return head
+
+
 def _is_libsvm(head: list[str]) -> bool:
-    """Lines with only a label say nothing, so the first with more decides."""
-    longer = (line for line in head if len(line.partition("#")[0].split()) > 1)
-    return is_sparse_text(next(longer, "")) and not any(
-        "," in line.partition("#")[0] for line in head[:2]
-    )
+    """Lines with only a label say nothing, and the first with more may have a mistake."""
+    longer = [text for line in head if len((text := line.partition("#")[0]).split(None, 1)) > 1]
+    return any(map(is_sparse_text, longer[:2])) and ":" in longer[0]
 
 
 def _header_score(row: list[str], wanted: set[str]) -> tuple[int, int]:
-    """A title may be one of the names too, but it stands alone."""
-    filled = [cell for cell in row if cell.strip()]
-    matches = len(wanted & set(map(name_key, filled[: MOST_COLUMNS + 1])))
-    return matches, min(len(filled), 2) if matches else len(filled)
+    """How many of the names a row has, and how many cells. An index column may have no name."""
+    filled = [cell for cell in row[: MOST_COLUMNS + 1] if cell.strip()]
+    has_index = bool(filled) and not row[0].strip()
+    return len(wanted & set(map(name_key, filled))) if wanted else 0, len(filled) + has_index
+
+
+def _header_place(rows: list[list[str]], wanted: set[str]) -> int:
+    """A title may hold one of the names too, but it is short. So may a row, but it comes later."""
+    scores = [_header_score(row, wanted) for row in rows]
+    matches, most = max(scores, default=(0, 0))
+    if not most:
+        raise FileError("The file is empty.")
+    enough = 2 * most // 3 + 1 if matches else most
+    return next(k for k, score in enumerate(scores) if score >= (matches, enough))
 
 
 def _best_score(rows: Iterable[list[str]], wanted: set[str]) -> tuple[int, int]:
@@ -89,7 +109,7 @@ def _separator(head: list[str], given: str | None, wanted: set[str]) -> str:
         return given
 
     def score(separator: str) -> tuple[int, bool, int]:
-        rows = [line.replace('"', "").split(separator) for line in head]
+        rows = [line.replace('"', "").split(separator, MOST_COLUMNS) for line in head]
         matches, filled = _best_score(rows, wanted)
         widths = Counter(len(row) for row in rows if len(row) > 1)
         return matches, filled > 1, 0 if matches else max(widths.values(), default=0)
@@ -115,34 +135,31 @@ def _chunks(
     rows: NumberedRows, wanted: set[str], no_header: bool, spelling: Spelling,
     note: Callable[[str], None],
 ) -> Iterator[Cells]:  # fmt: skip
-    head = list(islice(rows, HEADER_LINES))
-    scores = [_header_score(row, wanted) for _, row in head]
-    if not any(filled for _, filled in scores):
-        raise FileError("The file is empty.")
+    head = []
+    for line, row in islice(rows, HEADER_LINES):
+        check_width(len(row))
+        head.append((line, row))
+    place = _header_place([row for _, row in head], wanted)
     if no_header:
-        names = [str(k + 1) for k in range(len(head[scores.index(max(scores))][1]))]
+        names = [str(k + 1) for k in range(len(head[place][1]))]
     else:
-        place = scores.index(max(scores))
         names, head = [name.strip() for name in head[place][1]], head[place + 1 :]
-    check_width(len(names))
     width, rows = len(names), chain(head, rows)
     named = max(k for k, name in enumerate(names) if name) + 1
     shown = [name or f"column {k + 1}" for k, name in enumerate(names)]
-    is_first = True
-    while (batch := list(islice(rows, max(1, CHUNK_CELLS // width)))) or is_first:
-        is_known = [len(row) == width for _, row in batch]
-        if not all(is_known):
-            batch = [(line, _fitted(line, row, named, width)) for line, row in batch]
+    fitted = (item if len(item[1]) == width else _fitted(*item, named, width) for item in rows)
+    size, is_first = max(FEWEST_CHUNK_ROWS, CHUNK_CELLS // width), True
+    while (batch := list(islice(fitted, size))) or is_first:
         lines = np.array([line for line, _ in batch], np.int64)
         cells = np.strings.strip(np.array([row for _, row in batch], TEXT).reshape(-1, width))
-        if is_first:
+        if spelling.decimal is None and is_first:
             spelling.learn_decimal(cells)
         keep = _data_rows(cells, names, lines, spelling, note)
         yield Cells(shown, list(cells[keep].T.copy()), lines[keep], spelling)
         is_first = False
 
 
-def _fitted(line: int, row: list[str], named: int, width: int) -> list[str]:
+def _fitted(line: int, row: list[str], named: int, width: int) -> tuple[int, list[str]]:
     """Only empty cells past the header, and a remark on a line of its own, may differ in width."""
     filled = [k for k, cell in enumerate(row) if cell.strip()]
     is_remark = filled == [0] and (width > 2 or row[0].startswith("#"))
@@ -151,7 +168,7 @@ def _fitted(line: int, row: list[str], named: int, width: int) -> list[str]:
             f"Line {line} has {len(row)} cells, but the header has {named}. "
             "If a cell holds the separator, put it in quotes."
         )
-    return (row + [""] * width)[:width]
+    return line, (row + [""] * width)[:width]
 
 
 def _data_rows(
@@ -184,18 +201,23 @@ def _data_rows(
 def _workbook(stream: Peeked, sheet: str | None, wanted: set[str]) -> NumberedRows:
     calamine = require("python_calamine", "files")
 
+    @cache
+    def parsed(name: str) -> Any:
+        return book.get_sheet_by_name(name)
+
     def rows_of(name: str, most: int | None = None) -> Iterator[list[str]]:
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=most)
-        return ([cell_text(value) for value in row] for row in rows)
+        rows = parsed(name).to_python(skip_empty_area=False, nrows=most)
+        return ([_workbook_text(value) for value in row] for row in rows)
 
     try:
         book = calamine.CalamineWorkbook.from_filelike(stream.with_seeking())
         if sheet is None:
             scores = {n: _best_score(rows_of(n, HEADER_LINES), wanted) for n in book.sheet_names}
-            best = [name for name, score in scores.items() if score == max(scores.values())]
-            if len(best) > 1 and scores[best[0]][0]:
+            best = [name for name, (n, _) in scores.items() if n == max(scores.values())[0]]
+            best = [name for name in best if scores[name][1] > 1] or best
+            if len(best) > 1 and scores[best[0]][1] > 1:
                 raise FileError(
-                    f"The sheets {best} all have such a table. Choose one with --sheet."
+                    f"The sheets {best} could each hold the data. Choose one with --sheet."
                 )
             sheet = best[0]
         if sheet not in book.sheet_names:
@@ -203,3 +225,13 @@ def _workbook(stream: Peeked, sheet: str | None, wanted: set[str]) -> NumberedRo
         return enumerate(rows_of(sheet), 1)
     except calamine.CalamineError as error:
         raise FileError(f"The workbook cannot be read: {error}") from None
+
+
+def _workbook_text(value: Any) -> str:
+    """A number such as 1.234 gets a fourth decimal, so that its point cannot mark thousands."""
+    text = cell_text(value)
+    return (
+        text + "0"
+        if isinstance(value, float) and re.fullmatch(r"-?[1-9]\d*\.\d{3}", text)
+        else text
+    )

@@ -107,7 +107,7 @@ def tube(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
         (ax.fill_between(line, middle - reach, middle + reach, alpha=0.25), "tube"),
         (ax.vlines(across, edges, y, color=ALARM, linewidth=0.7), "slack"),
     ]
-    ax.scatter(across, y, s=12, zorder=3)
+    ax.scatter(across, y, s=12, color="C0", zorder=3)
     if len(support := _support(machine, points)):
         entries.append(
             (ax.scatter(across[support], y[support], **RING | {"s": 45}), "support vectors")
