@@ -59,6 +59,12 @@ class Expansion:
     def _scorers(self) -> dict[Any, "_Scorer"]:
         return {}
 
+    def simplified(self) -> "Expansion | Affine":
+        """With a linear kernel, the same function from its normals."""
+        if type(self.kernel) is not Linear:
+            return self
+        return Affine(densified(self.by_machine().T @ self.vectors), self.intercepts)
+
     def by_machine(self) -> Any:
         """The coefficients as a sparse matrix with a column for each machine."""
         if self.class_sizes is None:
