@@ -29,6 +29,7 @@ from widemargin.solvers.dual import Settings, Status
 MOST_PASSES, MOST_TRIALS = 20, 100
 NEGLIGIBLE = 1e-9  # a kernel's share of ‖w‖² below which its weight is set to zero
 ROWS_FOR_SPREAD = 500
+FINEST_INNER_TOL = 1e-10
 
 
 class Learned(NamedTuple):
@@ -63,6 +64,7 @@ def learn_weights(
     weights = np.ones(len(kernels)) if weights is None else weights
     quiet, steps = replace(settings, progress=Progress()), np.zeros(len(tasks.rows.sizes), np.int64)
     was_near = np.zeros(len(tasks.targets), np.bool_)
+    inner, last_gap = quiet, np.inf
     for number in range(MOST_PASSES):
         weights = weights / np.linalg.norm(weights, p)
         kernel = weighted_sum(kernels, weights)
@@ -76,11 +78,14 @@ def learn_weights(
             break
         was_near |= _near_margin(trainer, formulation, tasks, machines, quiet)
         size = np.sqrt(tasks.rows.total(machines.coefficients**2).max())
+        if relative > 0.7 * last_gap:  # J is too noisy for SLSQP's line search
+            inner = replace(inner, tol=max(inner.tol / 30, FINEST_INNER_TOL))
+        last_gap = relative
         reduced = _Reduced(
-            training, kernels, matrices, formulation, tasks.where(was_near), quiet, size
+            training, kernels, matrices, formulation, tasks.where(was_near), inner, size
         )
         start = machines.coefficients.copy()
-        weights, start[was_near] = reduced.minimise(weights, start[was_near], p)
+        weights, start[was_near] = reduced.minimise(weights, start[was_near], p, settings.tol)
     settings.progress.finish(relative)
     machines.gaps[0] += gap
     machines.steps[:] = steps
@@ -174,7 +179,7 @@ class _Reduced:
             np.outer(beta, beta, square[:, : len(beta)])
         return machines, np.maximum(blocks @ values, 0).astype(np.float64)
 
-    def minimise(self, weights: Array, start: Array, p: float) -> tuple[Array, Array]:
+    def minimise(self, weights: Array, start: Array, p: float, tol: float) -> tuple[Array, Array]:
         """The best weights found, and the coefficients that go with them."""
         best, trials = (np.inf, weights, start), 0
 
@@ -188,7 +193,7 @@ class _Reduced:
             start, trials = machines.coefficients, trials + 1
             value = max((machines.objectives - machines.gaps).sum(), 1e-300)
             gap = _gap(weights, norms, p) / value
-            is_solved = gap <= self._settings.tol / 2
+            is_solved = gap <= tol / 2
             if value < best[0] or is_solved:
                 best = (
                     value,

@@ -21,8 +21,12 @@ from widemargin.problems.formulations import Formulation, Machines, OneClass, Ta
 from widemargin.problems.linear_kernel import LinearTrainer, SpreadLinearTrainer
 from widemargin.problems.training import Trainer
 from widemargin.runtime.arrays import Array, Ragged, Rows
+from widemargin.runtime.compiler import compiled
 from widemargin.runtime.threads import Team
 from widemargin.solvers.dual import Settings
+
+
+ROUNDING = 1e-14
 
 
 class TrainingSet:
@@ -113,14 +117,22 @@ class TrainingSet:
         shares = coefficients[owners]
         if len(rows) > len(used):
             weights = self.row_weights[rows] / self.weights[owners]
-            before = weights.cumsum() - weights
-            before -= places.spread(before[places.bounds[:-1]])
-            needed = np.maximum(usage[owners], 1e-300)  # an unbounded one takes just the first
-            left = needed - before[:, None]
-            left[left < 1e-9 * needed] = 0
-            is_full = left > weights[:, None] * (1 - 1e-9)
-            shares *= np.where(is_full, weights[:, None], left) / needed
+            _fill_in_turn(shares, weights, usage[used], places.bounds)
             kept = shares.any(axis=1)
             rows, owners, shares = rows[kept], owners[kept], shares[kept]
         order = np.argsort(self.classes[owners] * self.X.shape[0] + rows)
         return rows[order], shares[order], self.classes[owners[order]]
+
+
+@compiled
+def _fill_in_turn(coefficients: Array, weights: Array, usage: Array, bounds: Array) -> None:
+    """Each copy starts with its group's coefficient. The weights of a group sum to one."""
+    for group in range(len(usage)):
+        for column in range(usage.shape[1]):
+            whole, needed = coefficients[bounds[group], column], usage[group, column]
+            left = 1.0  # of the whole
+            for k in range(bounds[group], bounds[group + 1]):
+                most = weights[k] / needed  # infinite where there is no bound
+                is_last = k == bounds[group + 1] - 1 or left <= most + ROUNDING
+                share = most if needed >= 1 or not is_last else left
+                coefficients[k, column], left = whole * share, left - share

@@ -33,6 +33,7 @@ STEPS_PER_ENTRY, FEWEST_STEPS = 4, 2000  # in a round, before shrinking and Newt
 SHRINK_BELOW = 0.8  # shrink when no more than this share of the active entries would stay
 AUDITS_IN_FLOAT32 = 4
 FLOAT32_LEEWAY = 100  # how many times `tol` its worst-case error may be; audits mend that much
+MOST_IDLE_ROUNDS = 20  # with no progress, before float32's errors get the blame
 TINY_CYCLES = 1e6  # a matrix this cheap is not worth planning for
 EPSILON = np.finfo(np.float64).eps
 
@@ -90,6 +91,7 @@ class _Solver:
         self.is_stuck = np.zeros(len(steps), np.bool_)
         self.cycles_since_newton, self.smo_cycles = np.zeros(len(steps)), 0.0
         self.has_looked_up = False
+        self.record, self.idle_rounds = np.full(len(steps), np.inf), np.zeros(len(steps))
 
     def run(self) -> Solution:
         while True:
@@ -153,7 +155,8 @@ class _Solver:
 
     def _has_outgrown_float32(self, busy: Array) -> bool:
         needed = np.maximum(FLOAT32_LEEWAY * self.tolerance, self.violation / 10)
-        return self.work.matrix.is_rough and bool((self.noise > needed)[busy].any())
+        is_hovering = (self.idle_rounds > MOST_IDLE_ROUNDS) & (self.violation < 100 * self.noise)
+        return self.work.matrix.is_rough and bool(((self.noise > needed) | is_hovering)[busy].any())
 
     def _leave_float32(self) -> None:
         self.work.restart(self.work.matrix.exact)
@@ -162,6 +165,10 @@ class _Solver:
 
     def _round(self, busy: Array) -> None:
         work = self.work
+        # A violation that leaps up is that of entries which have woken, and starts a new record.
+        is_news = (self.violation < 0.9 * self.record) | (self.violation > 30 * self.record)
+        self.record = np.where(is_news, self.violation, self.record)
+        self.idle_rounds = (self.idle_rounds + busy) * ~is_news
         gaps = self.violation / np.where(self.unit, self.unit, 1)
         self.settings.progress.gap(gaps.max(), self.settings.tol)
         if self.settings.shrinking and self.steps.any() and work.may_shrink:
