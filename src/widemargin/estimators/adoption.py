@@ -11,16 +11,17 @@ from sklearn.utils.validation import check_is_fitted
 import widemargin
 from widemargin.estimators.kernel_machine import KernelMachine
 from widemargin.kernels.base import Features
-from widemargin.kernels.standard import Linear, as_kernel
-from widemargin.problems.affine import Affine
+from widemargin.kernels.standard import as_kernel
 from widemargin.problems.expansion import Expansion
 from widemargin.problems.multiclass import scheme_for
 from widemargin.runtime.arrays import Array, Rows, densified
 
-_KERNEL_MACHINES, _LINEAR = (
-    ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"),
-    ("LinearSVC", "LinearSVR"),
-)
+_KERNEL_MACHINES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
+_LINEAR = ("LinearSVC", "LinearSVR")
+_COPIED = ("n_features_in_", "feature_names_in_", "n_iter_", "class_weight_", "classes_")
+_COPIED_IF_LINEAR = ("coef_", "intercept_")
+_COPIED_IF_KERNEL = ("support_", "shape_fit_", "fit_status_")
+ROUNDING = 1e-5  # by which float32 may move an adopted model's score
 
 
 def adopt(
@@ -38,55 +39,51 @@ def adopt(
         model.kernel_ = kernel.bind(Features(features, None, lambda _: 1.0))
     model.n_features_in_, model.dual_coef_, model.intercept_ = features, dual_coef, intercepts
     model.support_vectors_ = np.empty((0, 0)) if model.kernel_ is None else vectors
-    model.n_support_ = np.array(
-        [dual_coef.shape[1]] if class_sizes is None else class_sizes, np.int32
-    )
+    sizes = [dual_coef.shape[1]] if class_sizes is None else class_sizes
+    model.n_support_ = np.array(sizes, np.int32)
     model._reach = np.array([getattr(model, "epsilon", np.nan)])
     if classes is not None:
         model.classes_, model._scheme = classes, scheme_for("ovo", len(classes))
-        signs = -1, 1 if len(classes) == 2 else -1
-        model._calibration = sigmoids and np.stack(
-            [s * v for s, v in zip(signs, sigmoids, strict=True)]
-        )
+        model._calibration = None
+        if sigmoids is not None:  # the reverse of `probA_` and `probB_`
+            model._calibration = np.stack(sigmoids) * [[-1], [1 if len(classes) == 2 else -1]]
     elif hasattr(model, "score_samples"):
         model.offset_ = -intercepts
-    expansion = Expansion(
+    model._model = Expansion(
         model.kernel_, vectors, np.ascontiguousarray(dual_coef.T), intercepts,
-        class_sizes if len(intercepts) > 1 else None, tolerance=1e-5,
-    )  # fmt: skip
-    model._model = expansion
-    if type(model.kernel_) is Linear:
-        model._model = Affine(densified(expansion.by_machine().T @ vectors), intercepts)
+        class_sizes if len(intercepts) > 1 else None, tolerance=ROUNDING,
+    ).simplified()  # fmt: skip
     return model
 
 
-def from_sklearn(fitted: Any) -> Any:
-    """Our estimator with the same model as a fitted one of `sklearn.svm`, or a pipeline ending in one."""
+def from_sklearn(fitted: Any, *, probability: bool = True) -> Any:
+    """Our estimator with the model of a fitted one from `sklearn.svm`.
+
+    A pipeline keeps its other steps, and a search gives its best model. With `probability=False`
+    any sigmoids are left out, so that labels and scores stay those of the vote.
+    """
+    if hasattr(fitted, "best_estimator_"):
+        return from_sklearn(fitted.best_estimator_, probability=probability)
     if hasattr(fitted, "steps"):
-        pipeline, (name, last) = copy.copy(fitted), fitted.steps[-1]
-        pipeline.steps = [*fitted.steps[:-1], (name, from_sklearn(last))]
+        pipeline, (*front, (name, last)) = copy.copy(fitted), fitted.steps
+        pipeline.steps = [
+            *copy.deepcopy(front),
+            (name, from_sklearn(last, probability=probability)),
+        ]
         return pipeline
-    names = [
-        kind.__name__ for kind in type(fitted).__mro__ if kind.__module__.startswith("sklearn.svm")
-    ]
-    if not names or names[0] not in _KERNEL_MACHINES + _LINEAR:
+    kinds = (k.__name__ for k in type(fitted).__mro__ if k.__module__.startswith("sklearn.svm"))
+    if (kind := next(kinds, None)) not in _KERNEL_MACHINES + _LINEAR:
         raise TypeError(f"{type(fitted).__name__} is not an estimator of sklearn.svm.")
     check_is_fitted(fitted)
-    model = getattr(widemargin, names[0])()
+    model = getattr(widemargin, str(kind))()
     parameters = {k: v for k, v in fitted.get_params(deep=False).items() if k in vars(model)}
     if "probability" in parameters:  # its default is a word in some versions
-        parameters["probability"] = parameters["probability"] is True
-    model.set_params(**parameters)
-    shared = ("n_features_in_", "feature_names_in_", "n_iter_", "class_weight_", "support_")
-    own = (
-        ("coef_", "intercept_", "classes_")
-        if names[0] in _LINEAR
-        else ("shape_fit_", "fit_status_")
-    )
-    vars(model).update(
-        {n: copy.deepcopy(vars(fitted)[n]) for n in shared + own if n in vars(fitted)}
-    )
-    return model if names[0] in _LINEAR else _adopt_kernel_machine(model, fitted)
+        parameters["probability"] = probability and parameters["probability"] in (True,)
+    model.set_params(**copy.deepcopy(parameters))
+    for name in _COPIED + (_COPIED_IF_LINEAR if kind in _LINEAR else _COPIED_IF_KERNEL):
+        if name in vars(fitted):
+            setattr(model, name, copy.deepcopy(getattr(fitted, name)))
+    return model if kind in _LINEAR else _adopt_kernel_machine(model, fitted)
 
 
 def _adopt_kernel_machine(model: Any, fitted: Any) -> Any:
@@ -94,11 +91,8 @@ def _adopt_kernel_machine(model: Any, fitted: Any) -> Any:
         raise ValueError(
             "With a callable kernel, scikit-learn does not publish its support vectors."
         )
-    vectors = (
-        fitted.support_.astype(np.int64)
-        if model._is_precomputed
-        else fitted.support_vectors_.copy()
-    )
+    is_precomputed = model._is_precomputed
+    vectors = fitted.support_.astype(np.int64) if is_precomputed else fitted.support_vectors_.copy()
     if sparse.issparse(vectors):
         vectors.sum_duplicates()
     of_classes: dict[str, Any] = {}

@@ -10,7 +10,16 @@ import numpy as np
 
 from widemargin.formats import files
 from widemargin.formats.files import FileError, Location
-from widemargin.formats.sparse_text import NUMBER, SparseRows, read_rows, written_rows
+from widemargin.formats.sparse_text import (
+    NUMBER,
+    BadLine,
+    SparseRows,
+    narrowed,
+    read_rows,
+    written_rows,
+)
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.standard import as_kernel
 from widemargin.runtime.arrays import Array, Ragged, Rows, bounds_of
 
 MACHINES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
@@ -22,8 +31,15 @@ KERNELS = {  # and the parameters of each
     "precomputed": (),
 }
 DENSITY_MARKS = 10
+LARGEST_WHOLE = 2**31 - 1
 _WHOLE = ("degree", "nr_class", "total_sv", "label", "nr_sv")
 _LISTS = ("rho", "label", "probA", "probB", "prob_density_marks", "nr_sv")  # in the file's order
+_OF_CLASSES = ("label", "nr_sv", "probB")
+
+
+def kernel_name(kernel_type: str) -> str:
+    """As an estimator's `kernel`."""
+    return "poly" if kernel_type == "polynomial" else kernel_type
 
 
 def _none() -> Array:
@@ -47,13 +63,46 @@ class LibsvmFile:
     coef0: float = 0.0
     label: Array = field(default_factory=_none)
     nr_sv: Array = field(default_factory=_none)
-    probA: Array = field(default_factory=_none)
-    probB: Array = field(default_factory=_none)
-    prob_density_marks: Array = field(default_factory=_none)
+    probA: Array | None = None
+    probB: Array | None = None
+    prob_density_marks: Array | None = None
 
     @property
     def is_classifier(self) -> bool:
-        return self.svm_type in MACHINES[:2]
+        return self.svm_type.endswith("svc")
+
+    @property
+    def is_regression(self) -> bool:
+        return self.svm_type.endswith("svr")
+
+    @property
+    def is_precomputed(self) -> bool:
+        return self.kernel_type == "precomputed"
+
+    @property
+    def kernel(self) -> Kernel | None:
+        if self.is_precomputed:
+            return None
+        return as_kernel(kernel_name(self.kernel_type), self.gamma, self.degree, self.coef0)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return (self.prob_density_marks if self.svm_type == "one_class" else self.probA) is not None
+
+    @property
+    def indices_used(self) -> Array:
+        """The vectors' sorted features or, with a precomputed kernel, their serial numbers."""
+        return np.unique(self.serials if self.is_precomputed else self.vectors.indices)
+
+    @property
+    def serials(self) -> Array:
+        return self.vectors.data[self.vectors.indices == 0].astype(np.int64)
+
+    def vectors_over(self, indices: Array) -> Rows:
+        """The vectors for rows that were `narrowed` to these indices."""
+        if self.is_precomputed:
+            return indices.searchsorted(self.serials)
+        return narrowed(self.vectors, indices)
 
     def reordered(self, order: Array) -> "LibsvmFile":
         """The same model with its labels as `label[order]`."""
@@ -68,18 +117,18 @@ class LibsvmFile:
             is_swapped = (rivals < old) != (np.arange(count - 1) < new)
             own = self.coefficients[rows.segment(new)][:, rivals - (rivals > old)]
             coefficients.append(np.where(is_swapped, -own, own) + 0.0)
-        has_sigmoids = len(self.probA) > 0
         return replace(
             self, label=self.label[order], nr_sv=self.nr_sv[order], rho=signs * self.rho[old_pairs],
             coefficients=np.concatenate(coefficients), vectors=self.vectors[rows.items],
-            probA=self.probA[old_pairs] if has_sigmoids else self.probA,
-            probB=signs * self.probB[old_pairs] if has_sigmoids else self.probB,
+            probA=None if self.probA is None else self.probA[old_pairs],
+            probB=None if self.probB is None else signs * self.probB[old_pairs],
         )  # fmt: skip
 
     def write(self, path: Location) -> None:
         header: dict[str, Any] = {name: getattr(self, name) for name in KERNELS[self.kernel_type]}
         header |= {"nr_class": self.coefficients.shape[1] + 1, "total_sv": len(self.coefficients)}
-        header |= {n: getattr(self, n) for n in _LISTS if n == "rho" or len(getattr(self, n))}
+        lists = (name for name in _LISTS if self.is_classifier or name not in _OF_CLASSES)
+        header |= {name: getattr(self, name) for name in lists if getattr(self, name) is not None}
         lines = [f"svm_type {self.svm_type}\n", f"kernel_type {self.kernel_type}\n"]
         for name, values in header.items():
             lines.append(name + "".join(f" {v:.17g}" for v in np.atleast_1d(values)) + "\n")
@@ -93,13 +142,16 @@ class LibsvmFile:
             lines = _whole_lines(files.lines_of(stream, "latin-1"))
             header, line = _read_header(lines)
             count, columns = header.pop("total_sv"), header.pop("nr_class") - 1
-            rows = SparseRows.join(read_rows(lines, columns, line + 1))
+            try:
+                rows = SparseRows.join(read_rows(lines, columns, line + 1))
+            except BadLine as error:
+                raise FileError(f"The model file is damaged. {error}") from None
         if len(rows.lines) != count:
             last = rows.lines[min(count, len(rows.lines) - 1)] if len(rows.lines) else line
             raise _damage(last, f"there are {len(rows.lines)} support vectors, not {count}")
         if header["kernel_type"] == "precomputed":
-            serials = rows.X[:, [0]].toarray()[:, 0]
-            if (is_bad := (serials < 1) | (serials >= 2**31) | (serials % 1 != 0)).any():
+            serials = narrowed(rows.X, np.array([0])).toarray()[:, 0]
+            if (is_bad := (serials < 1) | (serials > LARGEST_WHOLE) | (serials % 1 != 0)).any():
                 raise _damage(rows.lines[is_bad.argmax()], "expected 0:serial_number")
         return cls(**header, coefficients=rows.labels, vectors=rows.X)
 
@@ -143,7 +195,8 @@ def _field(name: str, words: list[str], line: int) -> Any:
         raise _damage(line, f"{name} has a bad value")
     values = np.array(words, np.float64)
     is_signed = name not in ("degree", "nr_class", "total_sv", "nr_sv", "gamma")
-    if not np.isfinite(values).all() or (not is_signed and (values < 0).any()):
+    largest = LARGEST_WHOLE if name in _WHOLE else np.finfo(float).max
+    if (np.abs(values) > largest).any() or (not is_signed and (values < 0).any()):
         raise _damage(line, f"{name} is out of range")
     values = values.astype(np.int64) if name in _WHOLE else values
     return values if name in _LISTS else values.item()
@@ -156,6 +209,8 @@ def _check_header(header: dict[str, Any], places: dict[str, int], end: int) -> N
     needed += ["probA", "probB"] * (is_classifier and bool({"probA", "probB"} & set(header)))
     if missing := [name for name in needed if name not in header]:
         raise _damage(end, f"{missing[0]} is missing")
+    if not is_classifier and (strays := [name for name in _OF_CLASSES if name in header]):
+        raise _damage(places[strays[0]], f"{strays[0]} is only for classification")
     count = header["nr_class"]
     if count < 1 or (count != 2 and not is_classifier):
         raise _damage(places["nr_class"], "nr_class is out of range")

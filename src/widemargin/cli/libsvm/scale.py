@@ -22,7 +22,11 @@ options:
 -s file : save the ranges
 -r file : use saved ranges and limits
 """
-KINDS = {"l": (float,), "u": (float,), "y": (float, float), "s": (str,), "r": (str,)}
+KINDS: shared.Kinds = {
+    **dict.fromkeys("lu", (shared.number,)),
+    **dict.fromkeys("sr", (str,)),
+    "y": (shared.number, shared.number),
+}
 CHUNK_VALUES = 2**20
 
 
@@ -39,15 +43,15 @@ class Ranges:
         lines = ["y\n%.17g %.17g\n%.17g %.17g\n" % self.of_labels] if self.of_labels else []  # noqa: UP031
         lines.append("x\n{:.17g} {:.17g}\n".format(*self.limits))
         rows = zip(self.indices.tolist(), self.lows.tolist(), self.highs.tolist(), strict=True)
-        return "".join(lines + ["{} {:.17g} {:.17g}\n".format(*row) for row in rows if row[0]])
+        return "".join(lines + ["{} {:.17g} {:.17g}\n".format(*row) for row in rows])
 
 
 def main(arguments: list[str] | None = None) -> None:
     with as_command(prefix=""):
-        flags, paths = shared.parse_flags(arguments, KINDS, USAGE)  # type: ignore[arg-type]
+        flags, paths = shared.parse_flags(arguments, KINDS, USAGE)
         options = {"l": [-1.0], "u": [1.0]} | {flag[0]: values for flag, values in flags}
         limits, label_limits = (*options["l"], *options["u"]), tuple(options.get("y", ()))
-        if not all(-np.inf < pair[0] < pair[1] < np.inf for pair in (limits, label_limits) if pair):
+        if not all(pair[0] < pair[1] for pair in (limits, label_limits) if pair):
             raise ValueError("inconsistent lower/upper specification")
         if "r" in options and "s" in options:
             raise ValueError("cannot use -r and -s simultaneously")
@@ -71,7 +75,8 @@ def main(arguments: list[str] | None = None) -> None:
             say(f"WARNING: original #nonzeros {rows.X.nnz}")
             say(f"       > new      #nonzeros {count}")
             say(
-                "If feature values are non-negative and sparse, use -l 0 rather than the default -l -1"
+                "If feature values are non-negative and sparse, "
+                "use -l 0 rather than the default -l -1"
             )
 
 
@@ -79,7 +84,7 @@ def _ranges_of(
     rows: SparseRows, limits: tuple[float, ...], label_limits: tuple[float, ...]
 ) -> Ranges:
     indices, places, counts = np.unique(rows.X.indices, return_inverse=True, return_counts=True)
-    has_zeros = (counts < len(rows.lines)) & (indices > 0)
+    has_zeros = counts < len(rows.lines)
     lows, highs = np.where(has_zeros, 0, np.inf), np.where(has_zeros, 0, -np.inf)
     np.minimum.at(lows, places, rows.X.data)
     np.maximum.at(highs, places, rows.X.data)
@@ -132,12 +137,11 @@ def _write_scaled(rows: SparseRows, ranges: Ranges) -> int:
     X, count = narrowed(rows.X, ranges.indices)[:, :-1], 0
     moves_zero = _scaled(np.zeros(X.shape[1]), lower, upper, ranges.lows, ranges.highs) != 0
     size = 1 + CHUNK_VALUES // (1 + np.count_nonzero(moves_zero))
+    moved = sparse.csr_array(1.0 * moves_zero[None])
     for start in range(0, len(labels), size):
         part = X[start : start + size]
         # The imaginary part only makes room for the zeros that do not stay zero.
-        part = part + sparse.csr_array(np.full((part.shape[0], 1), 1j)) @ sparse.csr_array(
-            1.0 * moves_zero[None]
-        )
+        part = part + sparse.csr_array(np.full((part.shape[0], 1), 1j)) @ moved
         part.sort_indices()
         values = _scaled(
             part.data.real, lower, upper, ranges.lows[part.indices], ranges.highs[part.indices]

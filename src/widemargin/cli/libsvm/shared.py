@@ -1,17 +1,20 @@
-"""What the three programs share: flags, reading, predicting and score lines."""
+"""What the three programs share: flags, reading and score lines."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from widemargin.formats import files
-from widemargin.formats.libsvm_file import DENSITY_MARKS, LibsvmFile
-from widemargin.formats.sparse_text import BadLine, SparseRows, narrowed, read_rows
-from widemargin.runtime.arrays import Array, Rows
+from widemargin.formats.libsvm_file import LARGEST_WHOLE
+from widemargin.formats.sparse_text import SparseRows, read_rows
+from widemargin.runtime.arrays import Array
 
+#: For each flag's letter, how to read each of its values.
+Kinds: TypeAlias = dict[str, tuple[Callable[[str], Any], ...]]
 LAPLACE = (
     "Prob. model for test data: target value = predicted value + z,\n"
     "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma="
@@ -26,7 +29,7 @@ def usage_exit(usage: str, complaint: str = "") -> NoReturn:
 
 
 def parse_flags(
-    arguments: list[str] | None, kinds: dict[str, tuple[Callable[[str], Any], ...]], usage: str
+    arguments: list[str] | None, kinds: Kinds, usage: str
 ) -> tuple[list[tuple[str, list[Any]]], list[str]]:
     """Each flag without its dash, with its values; and the files. A flag's first letter counts."""
     words, flags = sys.argv[1:] if arguments is None else list(arguments), []
@@ -40,14 +43,20 @@ def parse_flags(
         for kind in kinds[flag[0]]:
             try:
                 values.append(kind(word := words.pop(0)))
-            except (ValueError, OverflowError):
-                raise ValueError(f"ERROR: -{flag} needs a number, not {word!r}") from None
+            except ValueError:
+                raise ValueError(f"ERROR: -{flag} cannot be {word!r}") from None
         flags.append((flag, values))
     return flags, words
 
 
+def number(word: str, largest: float = sys.float_info.max) -> float:
+    if not abs(value := float(word)) <= largest:
+        raise ValueError(word)
+    return value
+
+
 def whole(word: str) -> int:
-    return int(float(word))
+    return math.trunc(number(word, LARGEST_WHOLE))
 
 
 @contextmanager
@@ -65,59 +74,6 @@ def chunks_of(path: str) -> Iterator[SparseRows]:
         yield from read_rows(files.lines_of(stream, files.encoding_of(stream)))
 
 
-def kernel_values(rows: SparseRows, serials: Array) -> Array:
-    """Of a precomputed kernel. A value that is not written is an error, as it is not looked up."""
-    counts = np.diff(rows.X.indptr)
-    if (is_short := counts <= serials.max(initial=0)).any():
-        reason = f"a precomputed kernel needs every value from 0: to {serials.max()}:"
-        raise BadLine(rows.lines[is_short.argmax()], reason)
-    return narrowed(rows.X, serials).toarray()
-
-
-class Predictor:
-    """A model file's answers, with its own order of labels deciding ties."""
-
-    def __init__(self, file: LibsvmFile, with_probabilities: bool) -> None:
-        from widemargin.formats.libsvm_model import indices_used, to_estimator
-
-        self._file, self._with_probabilities = file, with_probabilities
-        self._indices, self._order = indices_used(file), np.arange(len(file.label))
-        if len(file.label) == 2:  # a score of zero goes to the second label
-            self._order = self._order[::-1]
-            file = file.reordered(self._order)
-        if len(file.label) != 1:
-            self._model = to_estimator(file, self._indices, has_rest=True)
-            if file.is_classifier and not with_probabilities:
-                self._model._calibration = None
-
-    def __call__(self, rows: SparseRows) -> tuple[Array, Array | None]:
-        """The answers, and any probabilities that go in the output file."""
-        file, count = self._file, len(rows.lines)
-        if len(file.label) == 1:
-            return np.full(count, file.label[0]), np.ones(
-                (count, 1)
-            ) if self._with_probabilities else None
-        is_precomputed = file.kernel_type == "precomputed"
-        X: Rows = (
-            kernel_values(rows, self._indices)
-            if is_precomputed
-            else narrowed(rows.X, self._indices)
-        )
-        if not self._with_probabilities or file.svm_type.endswith("svr"):
-            return self._model.predict(X), None
-        if file.is_classifier:
-            chances = self._model.predict_proba(X)[:, self._order]
-            return file.label[chances.argmax(axis=1)], chances
-        scores = self._model.decision_function(X)
-        places = file.prob_density_marks.searchsorted(scores, "right")
-        normal = np.select(
-            [places == 0, scores > file.prob_density_marks[-1]],
-            [0.001, 0.999],
-            places % DENSITY_MARKS / DENSITY_MARKS,
-        )
-        return np.where(scores > 0, 1, -1), np.column_stack([normal, 1 - normal])
-
-
 class Scores:
     """Sums over pairs of an answer and its target, which LIBSVM's score lines come from."""
 
@@ -126,11 +82,10 @@ class Scores:
         self._error, self._moments, self._origin = 0.0, np.zeros((3, 3)), np.empty(0)
 
     def add(self, answers: Array, targets: Array) -> None:
-        self._origin = self._origin if self.total else np.array([0, answers[0], targets[0]])
-        self.total, self.correct = (
-            self.total + len(targets),
-            self.correct + int((answers == targets).sum()),
-        )
+        if not self.total:  # squares about a value of the data keep their digits
+            self._origin = np.array([0, answers[0], targets[0]])
+        self.total += len(targets)
+        self.correct += int((answers == targets).sum())
         columns = np.column_stack([np.ones(len(targets)), answers, targets]) - self._origin
         self._error += float(((answers - targets) ** 2).sum())
         self._moments += columns.T @ columns
@@ -145,8 +100,7 @@ class Scores:
 
     @property
     def squared_correlation(self) -> float:
-        spread = self.total * self._moments[1:, 1:] - np.outer(
-            self._moments[0, 1:], self._moments[0, 1:]
-        )
+        sums = self._moments[0, 1:]
+        spread = self.total * self._moments[1:, 1:] - np.outer(sums, sums)
         product = spread[0, 0] * spread[1, 1]
         return float(spread[0, 1] ** 2 / product) if product else np.nan
