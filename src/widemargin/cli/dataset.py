@@ -17,6 +17,7 @@ from widemargin.formats.schema import (
     NumberedColumns,
     category_of,
     column_of,
+    header_is_numbers,
     label_cells,
     values_of,
 )
@@ -31,6 +32,7 @@ Note = Callable[[str], None]
 MOST_BYTES, MOST_CELLS = 2**34, 10**9  # of a file that is trained on in one process
 BYTES_PER_VALUE = 16  # of its text, of which several copies are alive at once
 FEWEST_ROWS, MOST_WHOLE_CLASSES, MOST_CLASSES = 10, 20, 1000
+WIDEST_TARGET = 1e50  # products of squares must stay within float64
 DENSE_ABOVE = 0.25  # the share of a LIBSVM file's values that are not zero
 UNIQUE_SHARE = 0.9  # of an identifier's values
 ID_WORDS = frozenset({"id", "index", "key", "no", "nr", "#", "unnamed"})
@@ -91,12 +93,16 @@ def dataset_of(
             note(f"Left out {lost:,} of {len(rows.lines):,} rows, which have no {name!r}.")
     else:
         cells, name = rows, ""
+        if header_is_numbers(cells):
+            note("The first line holds numbers. If it is no header, give --no-header.")
     if len(cells.lines) < FEWEST_ROWS:
-        raise ValueError(f"Training needs {FEWEST_ROWS} rows; the file has {len(cells.lines)}.")
+        raise ValueError(f"Training needs {FEWEST_ROWS} rows; {len(cells.lines)} can be used.")
     target, y = Column("inlier", "number"), np.zeros(len(cells.lines))
     if has_target:
         target = _target(cells, name, roles, note)
         y = target.read(cells).astype(np.int64 if target.kind == "category" else np.float64)
+        if target.kind == "number" and not 1 / WIDEST_TARGET < np.ptp(y) < WIDEST_TARGET:
+            raise ValueError(f"The target {name!r} spans {np.ptp(y):.0e}. Give it in other units.")
         if target.kind == "category" and len(lone := (np.bincount(y) == 1).nonzero()[0]):
             shown = [target.labels[code] for code in lone[:5]]
             note(f"One row is too few to learn a class from. Check the spelling of {shown}.")

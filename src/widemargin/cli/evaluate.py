@@ -5,6 +5,7 @@ from dataclasses import replace
 from widemargin.cli.dataset import with_target
 from widemargin.cli.describe import show
 from widemargin.cli.messages import plain, say
+from widemargin.cli.predict import features_of
 from widemargin.cli.scores import Tally, in_words
 from widemargin.formats.cells import Cells
 from widemargin.formats.reading import Reading
@@ -26,7 +27,7 @@ def run(model: TableModel, path: str, reading: Reading, target: str | None, as_j
                 raise ValueError("This model was saved from Python, so name its --target.")
             rows = with_target(rows, model.target.name)
         if len(rows.lines):
-            tally.add(model.truth(rows), model.answers(model.features(rows)))
+            tally.add(model.truth(rows), model.answers(features_of(model, rows)))
     if not tally.rows:
         raise ValueError("The file has no rows with a target.")
     if total > tally.rows:

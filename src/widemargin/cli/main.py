@@ -13,6 +13,8 @@ from widemargin.formats.reading import Reading
 USAGE_ERROR = 2
 File = Annotated[str, Parameter(allow_leading_hyphen=False)]
 Output = Annotated[str | None, Parameter(name=["--output", "-o"])]
+RoleOptions = Annotated[Roles | None, Parameter(name="*", group=Group("Columns", sort_key=1))]
+MachineOptions = Annotated[Choices | None, Parameter(name="*", group=Group("Machine", sort_key=2))]
 ReadingOptions = Annotated[Reading | None, Parameter(name="*", group=Group("Reading", sort_key=3))]
 
 app = App(
@@ -35,8 +37,8 @@ def train(
     report: str | None = None,
     json: bool = False,
     scheduler: str | None = None,
-    roles: Annotated[Roles | None, Parameter(name="*", group=Group("Columns", sort_key=1))] = None,
-    choices: Annotated[Choices | None, Parameter(name="*", group=Group("Machine", sort_key=2))] = None,
+    roles: RoleOptions = None,
+    choices: MachineOptions = None,
     reading: ReadingOptions = None,
 ) -> None:  # fmt: skip
     """Prepare a table, tune a machine on it, and score it on rows that were held out.

@@ -6,9 +6,9 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
 
 # Control codes could drive the terminal, and the others reorder a line's text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -23,8 +23,10 @@ def say(text: object) -> None:
     print(plain(text), file=sys.stderr)
 
 
-def _show_warning(message: Warning | str, *_: Any) -> None:
-    say(f"Warning: {message}")
+def _warning_printer() -> Callable[..., None]:
+    """Each text is said once, however many folds or chunks repeat it."""
+    say_once = cache(say)
+    return lambda message, *_: say_once(f"Warning: {message}")
 
 
 @contextmanager
@@ -47,7 +49,7 @@ def as_command(prefix: str = "Error: ") -> Iterator[None]:
             stream.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(), _seldom_collecting():
-            warnings.showwarning = _show_warning  # type: ignore[assignment]
+            warnings.showwarning = _warning_printer()
             yield
             sys.stdout.flush()
         return
@@ -60,7 +62,7 @@ def as_command(prefix: str = "Error: ") -> Iterator[None]:
         reason = "There is not enough memory for this job."
     except OSError as error:
         reason = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-    except (ValueError, ImportError) as error:
+    except (ValueError, ImportError, RuntimeError) as error:  # the last: a GPU is missing or full
         reason = " ".join(str(error).split())
     say(prefix + reason)
     sys.exit(1)

@@ -31,8 +31,7 @@ class Choices:
     machine: MachineName = "auto"
     """By default linear, exact or landmarks, by the data's size."""
     kernel: tuple[str, ...] = ()
-    """linear, poly, rbf, sigmoid, laplacian or perceptron; or a formula such as
-    "2 * RBF(gamma=0.1) + Linear()". Give several to learn their weights."""
+    """A name such as rbf, or "2*RBF(gamma=0.1) + Linear()". Give several to learn weights."""
     C: Annotated[tuple[float, ...], Parameter(name=["--C", "-C"])] = ()
     """The cost of a margin error. Repeat it to search those values; leave it out to tune it."""
     gamma: tuple[float, ...] = ()
@@ -47,10 +46,10 @@ class Choices:
     """Any other parameter of the estimator, as NAME=VALUE: degree=2, multi_class=ovr."""
     scoring: str | None = None
     """The scikit-learn scorer to tune for. By default accuracy or R²."""
-    folds: int = 5
-    """The folds of the cross-validation."""
+    folds: int | None = None
+    """The folds of the cross-validation. By default 5."""
     tuning_rows: int = 5000
-    """Tune on at most this many rows."""
+    """Tune on at most this many rows. By default 5,000."""
     jobs: int | None = None
     """The number of threads. By default all the cores."""
     device: str = "cpu"

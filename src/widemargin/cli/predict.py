@@ -5,6 +5,7 @@ import io
 import json
 import re
 import sys
+import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,15 +15,17 @@ from typing import Any
 import numpy as np
 
 from widemargin.cli.messages import check_outputs, plain, say
+from widemargin.estimators.base import team_of
 from widemargin.formats.cells import Cells
 from widemargin.formats.files import replacing
 from widemargin.formats.reading import Reading
 from widemargin.formats.saved import load
-from widemargin.formats.schema import NumberedColumns
+from widemargin.formats.schema import UNSEEN, NumberedColumns
 from widemargin.formats.sparse_text import NUMBER, SparseRows
 from widemargin.formats.spellings import as_text
 from widemargin.formats.table_model import TableModel
 from widemargin.formats.tables import read_chunks
+from widemargin.runtime.arrays import Rows
 
 _FORMULA = re.compile(rf"(?!{NUMBER}$)\s*[=+\-@].", re.DOTALL)
 
@@ -39,6 +42,7 @@ def load_for_use(path: str, reading: Reading, jobs: int | None, device: str) -> 
     machine.n_jobs = jobs
     if hasattr(machine, "device"):
         machine.device = device
+        team_of(machine)  # a GPU that was asked for and is missing is an error here
     elif device != "cpu":
         raise ValueError(f"--device does not apply to {type(machine).__name__}.")
     return model
@@ -75,11 +79,20 @@ def run(
             )
 
 
+def features_of(model: TableModel, rows: Cells | SparseRows) -> Rows:
+    X = model.inputs.read(rows)
+    for place, (name, kind) in enumerate(zip(model.inputs.names, model.inputs.kinds, strict=False)):
+        if kind == "category" and (X[:, place] == UNSEEN).any():
+            message = f"{name!r} has values that training never saw. They count as rare ones."
+            warnings.warn(message, stacklevel=2)
+    return model.prepared(X)
+
+
 def _columns(model: TableModel, copied: tuple[str, ...], rows: Cells | SparseRows) -> list[Any]:
     """The copied cells, the answers, and each class's probabilities."""
     if copied and not isinstance(rows, Cells):
         raise ValueError("A LIBSVM file has no named columns to --copy.")
-    features = model.features(rows)
+    features = features_of(model, rows)
     if not features.shape[0]:
         return [[] for _ in range(len(copied) + 1)]
     columns = [

@@ -30,8 +30,10 @@ h2 { margin-top: 2rem; border-bottom: 1px solid #d5dae1 }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; overflow-wrap: break-word }
 th, td { padding: .25rem .75rem; border: 1px solid #d5dae1; text-align: left }
-.counts td { text-align: right } .counts .right { background: #dff0e3 } .counts .wrong { background: #fbe3dc }
-.pictures { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)); gap: 1.5rem }
+.counts td { text-align: right } .counts .right { background: #dff0e3 }
+.counts .wrong { background: #fbe3dc }
+.pictures { display: grid; gap: 1.5rem;
+            grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)) }
 figure { margin: 0 } img { width: 100% } figcaption { font-size: .9rem; color: #4a5565 }
 """
 ADVICE = {
@@ -51,7 +53,8 @@ def write_report(path: str, model: TableModel, training: "Training") -> None:
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f'<title>{title}</title><link rel="icon" href="data:,"><style>{STYLE}</style><h1>{title}</h1>',
+        f'<title>{title}</title><link rel="icon" href="data:,"><style>{STYLE}</style>',
+        f"<h1>{title}</h1>",
         f'<p class="score">{escape(headline)}</p><p>{escape(" ".join(others))}</p>',
         f"<h2>Advice</h2><p>{ADVICE[diagnosis['verdict']]}</p><p>{escape(summary['advice'])}</p>",
         _confusion(summary["held_out"]) if model.is_classifier else "",
@@ -82,7 +85,8 @@ def _confusion(scores: dict[str, Any]) -> str:
     cut = f" Only the {len(shown)} commonest classes are shown." * (len(shown) < len(counts))
     return (
         "<h2>Confusion matrix</h2><p>Each row is a true class, and each column a predicted one."
-        f'{cut}</p><div class="wide"><table class="counts"><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
+        f'{cut}</p><div class="wide"><table class="counts">'
+        f"<tr>{'</tr><tr>'.join(rows)}</tr></table></div>"
     )
 
 

@@ -9,7 +9,7 @@ from widemargin.runtime.arrays import Array
 
 
 class Tally:
-    """`guess` is the baseline's one answer: a class's code, or a value. By default, the best one."""
+    """`guess` is the baseline's one answer: a class's code or a value; by default the best."""
 
     def __init__(self, target: Column, guess: float | None = None) -> None:
         self._labels, self._guess = target.labels, guess
@@ -33,10 +33,8 @@ class Tally:
 
     def _of_classes(self) -> dict[str, Any]:
         right, totals = self._confusion.diagonal(), self._confusion.sum(axis=1)
-        guess, seen = (
-            int(totals[:-1].argmax() if self._guess is None else self._guess),
-            totals[:-1] > 0,
-        )
+        guess = int(totals[:-1].argmax() if self._guess is None else self._guess)
+        seen = totals[:-1] > 0
         return {
             "accuracy": float(right.sum() / self.rows),
             "balanced_accuracy": float(
@@ -62,15 +60,20 @@ class Tally:
         }
 
 
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
 def in_words(scores: dict[str, Any], rows: str) -> list[str]:
     if "flagged" in scores:
         return [f"Outliers: {scores['flagged']:.1%} of {scores['rows']:,} {rows}."]
     if "r2" in scores:
         return [
             f"R² {scores['r2']:.4f} on {scores['rows']:,} {rows}: root mean squared error "
-            f"{scores['rmse']:.4g}, mean absolute error {scores['mean_absolute_error']:.4g}.",
-            f"Baseline: always answering {scores['baseline_answer']:.4g} has a root mean squared "
-            f"error of {scores['baseline_rmse']:.4g}.",
+            f"{_amount(scores['rmse'])}, "
+            f"mean absolute error {_amount(scores['mean_absolute_error'])}.",
+            f"Baseline: always answering {_amount(scores['baseline_answer'])} has a root mean "
+            f"squared error of {_amount(scores['baseline_rmse'])}.",
         ]
     unknown = f"{scores['unknown_labels']:,} rows have a label that the model does not know."
     return [

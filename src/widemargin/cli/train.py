@@ -14,7 +14,7 @@ from widemargin.cli.describe import show
 from widemargin.cli.messages import check_outputs, say
 from widemargin.cli.options import Choices, Roles
 from widemargin.cli.scores import Tally, in_words
-from widemargin.cli.tuning import Tuning, spread_order
+from widemargin.cli.tuning import Tuning, fold_count, spread_order
 from widemargin.estimators.preparation import Preparation
 from widemargin.formats.reading import Reading
 from widemargin.formats.saved import save
@@ -25,6 +25,7 @@ from widemargin.runtime.extras import require
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 20_000
 REFIT_ABOVE = 0.05  # a smaller share of the rows is not worth a second fit
+ALREADY_TUNED = " Tuning found no better setting, so expect more from the data than from another."
 
 
 def run(
@@ -90,7 +91,9 @@ class Training:
             self.summary |= {"task": "outliers", "advice": ""}
             self.summary["held_out"] = {"rows": count, "flagged": float(flagged.mean())}
             return
-        note(f"Tuning on {len(self.sample):,} rows, in {choices.folds} folds.")
+        note(
+            f"Tuning on {len(self.sample):,} rows, in {fold_count(choices, len(self.sample))} folds."
+        )
         self.tuning = Tuning(self.estimator, fixed, choices, data, self.sample, self._is_shown)
         self.estimator, best = self.tuning.best, self.tuning.best_params_
         chosen = ", ".join(
@@ -105,7 +108,7 @@ class Training:
             k: v if isinstance(v, str) else float(v) for k, v in best.items()
         }
         self.summary["cross_validation"] = {self.tuning.scoring: self.tuning.best_score_}
-        self._judge()
+        self._judge(fixed)
 
     def _fit(self, left_out: Array) -> TableModel:
         data = self.data
@@ -119,7 +122,7 @@ class Training:
     def answers(self, rows: Array) -> Array:
         return self.model.answers(self.model.prepared(self.data.X[rows]))
 
-    def _judge(self) -> None:
+    def _judge(self, fixed: set[str]) -> None:
         y, is_classification = self.data.y, self.data.is_classification
         guess = float(
             np.bincount(y[self.rows]).argmax() if is_classification else y[self.rows].mean()
@@ -132,8 +135,10 @@ class Training:
         own, held = (s["accuracy" if is_classification else "r2"] for s in scores)
         baseline = scores[0].get("baseline_accuracy", 0.0)
         diagnosis = diagnose(own, held, baseline, machines.has_gamma(self.estimator))
+        is_tuned = len(self.tuning.cv_results_["params"]) > 1 and not fixed & {"C", "gamma", "nu"}
+        advice = str(diagnosis) + ALREADY_TUNED * (is_tuned and diagnosis.verdict != "neither")
         self.summary |= {"baseline_guess": guess, "held_out": scores[1]}
-        self.summary |= {"diagnosis": asdict(diagnosis), "advice": str(diagnosis)}
+        self.summary |= {"diagnosis": asdict(diagnosis), "advice": advice}
 
     def final_model(self) -> TableModel:
         if len(self.held_out) <= REFIT_ABOVE * self.data.rows:

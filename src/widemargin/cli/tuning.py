@@ -1,4 +1,4 @@
-"""Choosing a machine's parameters by cross-validation, with the preparation learned in each fold."""
+"""Choosing a machine's parameters by cross-validation. Each fold learns its own preparation."""
 
 from difflib import get_close_matches
 from functools import cached_property
@@ -21,6 +21,7 @@ from widemargin.problems.refinement import Axis, Point, climb
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.progress import progress_bar
 
+USUAL_FOLDS = 5
 CURVE_SHARES = (0.1, 0.2, 0.4, 0.7, 1.0)
 
 
@@ -39,6 +40,14 @@ def spread_order(data: Dataset, rows: Array) -> Array:
     return rows[places.argsort(kind="stable")]
 
 
+def fold_count(choices: Choices, rows: int) -> int:
+    """Each fold needs two rows to be scored on."""
+    count = min(USUAL_FOLDS, rows // 2) if choices.folds is None else choices.folds
+    if not 2 <= count <= rows // 2:
+        raise ValueError(f"--folds must be from 2 to {rows // 2} for {rows} tuning rows.")
+    return count
+
+
 class Tuning:
     """`cv_results_`, `best_params_` and `best_score_` read as a search's do."""
 
@@ -47,14 +56,11 @@ class Tuning:
     ) -> None:
         self._model, self._fixed, self._choices, self._data = model, fixed, choices, data
         self._X, self._y, self._shown = data.X[rows], data.y[rows], shown
-        if not 2 <= choices.folds <= len(rows) // 2:
-            raise ValueError(
-                f"--folds must be from 2 to {len(rows) // 2} for {len(rows)} tuning rows."
-            )
+        count = fold_count(choices, len(rows))
         order = self._y.argsort(kind="stable") if data.is_classification else np.arange(len(rows))
-        folds = order.argsort() % choices.folds
+        folds = order.argsort() % count
         self._splits = [
-            ((folds != k).nonzero()[0], (folds == k).nonzero()[0]) for k in range(choices.folds)
+            ((folds != k).nonzero()[0], (folds == k).nonzero()[0]) for k in range(count)
         ]
         if data.is_classification and (np.bincount(self._y) > 1).sum() < 2:
             raise ValueError("Tuning needs at least two classes that have two rows each.")
@@ -106,17 +112,15 @@ class Tuning:
 
     def _axes(self) -> dict[str, Axis]:
         model, axes = self._model, {}
-        has, spread = (
-            model.get_params(deep=False),
-            1.0 if self._data.is_classification else self._y.std(),
-        )
+        has = model.get_params(deep=False)
+        spread = 1.0 if self._data.is_classification else self._y.std()
         is_linear = "fit_intercept" in has
         if "C" in has:
             is_squared = has.get("loss") == "squared_epsilon_insensitive"
             first = (-6, -3, 0) if is_linear else (-1, 2, 5)
             axes["C"] = Axis.around(1.0 if is_squared else float(spread) or 1.0, first, -14, 10)
         elif "nu" in has:
-            axes["nu"] = Axis.around(0.2, (-3, -1, 1), -6, 2)
+            axes["nu"] = Axis.around(0.2, (-3, -1, 1, 2), -6, 2)
         if has_gamma(model):
             usual: Any = as_kernel(model.kernel).bind(describe(self._folds[0][0])[1])
             axes["gamma"] = Axis.around(float(usual.gamma), (-2, 0, 2), -10, 10)
@@ -157,7 +161,7 @@ class Tuning:
     def learning_curve(self) -> Bunch:
         points = []
         for share in CURVE_SHARES:
-            size = int(share * min(len(train) for train, _ in self._splits))
+            size = max(2, int(share * min(len(train) for train, _ in self._splits)))
             folds = [self._prepared(train[:size], test) for train, test in self._splits]
             try:
                 fits = [(clone(self.best).fit(X, y), X, y, test) for X, y, *test in folds]

@@ -1,7 +1,8 @@
 """A fitted model as JSON and arrays, and back. Only the classes that are listed here can be made.
 
-A saved file names classes and attributes. Renaming either needs a new format version and a
-migration, and the files in tests/saved fail until it has them.
+A saved file names classes and attributes, private ones too. Renaming either needs a new format
+version and a migration, and the files in tests/saved fail until it has them. A new parameter needs
+neither: an older file gets its default.
 """
 
 import copy
@@ -9,10 +10,12 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from widemargin.kernels.base import Kernel
 from widemargin.runtime.arrays import Array, densified
@@ -72,9 +75,20 @@ def _is_listed(value: Any) -> bool:
     return type(value).__name__ in _HOMES and _class_named(type(value).__name__) is type(value)
 
 
-def _probe(expansion: Any) -> Array:
-    some = expansion.vectors[:PROBED_VECTORS]
-    return np.asarray(densified(expansion.kernel.block(some, some)), np.float64)
+def _kernel_and_rows(value: Any) -> tuple[Any, Any]:
+    """Those of an object that compares new rows with rows of its own."""
+    if type(value).__name__ == "Expansion":
+        return value.kernel, value.vectors
+    return vars(value).get("kernel_"), vars(value).get("landmarks_")
+
+
+def _probe(value: Any) -> Array | None:
+    """A few values of a user's kernel, by which it is recognised again."""
+    kernel, rows = _kernel_and_rows(value)
+    if kernel is None or rows is None or kernel.is_built_in:
+        return None
+    some = rows[:PROBED_VECTORS]
+    return np.asarray(densified(kernel.block(some, some)), np.float64)
 
 
 class Encoder:
@@ -103,10 +117,8 @@ class Encoder:
         if isinstance(value, np.random.RandomState):
             return {"type": "RandomState", "items": self.encode(value.get_state())}
         if sparse.issparse(value):
-            value, kind = (
-                value.tocsr(),
-                "csr_array" if isinstance(value, sparse.sparray) else "csr_matrix",
-            )
+            kind = "csr_array" if isinstance(value, sparse.sparray) else "csr_matrix"
+            value = value.tocsr()
             parts = [value.data, value.indices, value.indptr, list(map(int, value.shape))]
             return {"type": kind, "items": self.encode(parts)}
         if _is_listed(value):
@@ -115,9 +127,8 @@ class Encoder:
             return self._array(value if isinstance(value, np.ndarray) else np.asarray(value))
         if callable(value) and not isinstance(value, type):
             return self._own_code(value)
-        raise TypeError(
-            f"A {type(value).__name__} cannot be saved. See docs/saving.md for what can."
-        )
+        name = f"{type(value).__module__}.{type(value).__name__}"
+        raise TypeError(f"A {name} cannot be saved. See docs/saving.md for what can.")
 
     def _array(self, array: Array) -> Any:
         if isinstance(array, np.ma.MaskedArray):
@@ -141,12 +152,8 @@ class Encoder:
             for name, item in state.items()
         }
         node = {"type": "object", "class": type(value).__name__, "state": encoded}
-        if (
-            node["class"] == "Expansion"
-            and value.kernel is not None
-            and not value.kernel.is_built_in
-        ):
-            node["probe"] = self.encode(_probe(value))
+        if (probe := _probe(value)) is not None:
+            node["probe"] = self.encode(probe)
         return node
 
     def _own_code(self, code: Any) -> Any:
@@ -178,6 +185,7 @@ def _is_data(value: Any) -> bool:
 class Decoder:
     def __init__(self, array: Callable[[int], Array], own: list[Any]) -> None:
         self._array, self._own = cache(array), own
+        self.own_needed = 0
 
     def decode(self, node: Any) -> Any:
         if not isinstance(node, dict):
@@ -212,11 +220,15 @@ class Decoder:
         else:
             value = kind.__new__(kind)
             vars(value).update(state)
-        if node["class"] == "Expansion":
-            _check_shapes(value)
+            for name, parameter in signature(kind).parameters.items():
+                if isinstance(value, BaseEstimator | Kernel) and name not in state:
+                    setattr(value, name, parameter.default)
+        if not all(_shapes_agree(value)):
+            raise ValueError("its arrays do not fit together")
         if "probe" in node:
-            saved = self.decode(node["probe"])
-            if not np.allclose(_probe(value), saved, 1e-6, 1e-9 * np.abs(saved).max(initial=0)):
+            saved, found = self.decode(node["probe"]), _probe(value)
+            close = 1e-9 * np.abs(saved).max(initial=0)
+            if found is None or not np.allclose(found, saved, 1e-6, close):
                 raise OwnCodeError("This kernel gives other values than the one that was saved.")
         return value
 
@@ -224,9 +236,10 @@ class Decoder:
         if node["number"] >= len(self._own):
             place = f", as item {node['number'] + 1} of a list" if node["number"] else ""
             raise OwnCodeError(
-                f"The model uses your own kernel, {node['name']}. Give it to load(kernel=...){place}."
+                f"The model uses your own kernel, {node['name']}. "
+                f"Give it to load(kernel=...){place}."
             )
-        code = self._own[node["number"]]
+        code, self.own_needed = self._own[node["number"]], max(self.own_needed, node["number"] + 1)
         if isinstance(code, Kernel):
             code = copy.copy(code)
             vars(code).update(self.decode(node["state"]))
@@ -239,17 +252,19 @@ def _random_state(state: Any) -> np.random.RandomState:
     return generator
 
 
-def _check_shapes(expansion: Any) -> None:
+def _shapes_agree(value: Any) -> Iterator[bool]:
     """Compiled code checks no bounds, so a file must not be able to lead it astray."""
-
-    def conditions() -> Iterator[bool]:
-        (count, columns), sizes = expansion.coefficients.shape, expansion.class_sizes
-        yield expansion.vectors.shape[0] == count
+    state = vars(value)
+    if type(value).__name__ == "Expansion":
+        (count, columns), sizes = value.coefficients.shape, value.class_sizes
+        yield value.vectors.shape[0] == count
         if sizes is None:
-            yield expansion.intercepts.shape == (columns,)
+            yield value.intercepts.shape == (columns,)
         else:
             yield sizes.shape == (columns + 1,) and sizes.min() >= 0 and sizes.sum() == count
-            yield expansion.intercepts.shape == (columns * (columns + 1) // 2,)
-
-    if not all(conditions()):
-        raise ValueError("its arrays do not fit together")
+            yield value.intercepts.shape == (columns * (columns + 1) // 2,)
+    elif "n_features_in_" in state:
+        model = state.get("_model")
+        tables = [getattr(model, name, None) for name in ("vectors", "weights")]
+        for rows in (*tables, state.get("landmarks_")):
+            yield getattr(rows, "ndim", 0) != 2 or rows.shape[1] == value.n_features_in_

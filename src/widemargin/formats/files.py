@@ -1,6 +1,7 @@
 """Opening what a user names, and writing so that a failure leaves an earlier file whole."""
 
 import bz2
+import errno
 import gzip
 import io
 import lzma
@@ -21,7 +22,8 @@ HEAD_BYTES = 2**22  # what the encoding and the kind of file are told from
 LONGEST_LINE = 2**26  # characters
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open}
 _UNPACKERS |= {b"BZh%d" % level: bz2.open for level in range(1, 10)}
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile)
+# bzip2, and a zip with a wrong offset, raise a plain OSError.
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 class FileError(ValueError):
@@ -64,10 +66,19 @@ def opened(path: Location) -> Iterator[Peeked]:
                 stream = _from_zip(stream.with_seeking())
             yield stream
         except _DAMAGE as error:
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise
             raise FileError(f"{path} is cut short or damaged: {error}") from None
 
 
 def _from_zip(file: IO[bytes]) -> Peeked:
+    try:
+        return _only_member(file)
+    except RuntimeError as error:  # a password, or a method of compression that Python lacks
+        raise FileError(f"The zip archive cannot be read ({error}). Unpack it first.") from None
+
+
+def _only_member(file: IO[bytes]) -> Peeked:
     archive = zipfile.ZipFile(file)
     names = [n for n in archive.namelist() if not (n.endswith("/") or n.startswith("__MACOSX/"))]
     if "[Content_Types].xml" in names or "mimetype" in names:  # a workbook is a zip too
@@ -75,10 +86,7 @@ def _from_zip(file: IO[bytes]) -> Peeked:
         return Peeked(file)
     if len(names) != 1:
         raise FileError(f"The zip archive holds {len(names)} files. Unpack the one with the data.")
-    try:
-        return Peeked(archive.open(names[0]))
-    except RuntimeError as error:  # a password, or a method of compression that Python lacks
-        raise FileError(f"The zip archive cannot be read ({error}). Unpack it first.") from None
+    return Peeked(archive.open(names[0]))
 
 
 def encoding_of(stream: Peeked) -> str:

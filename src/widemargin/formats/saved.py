@@ -5,6 +5,7 @@ import zipfile
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from widemargin import __version__
 from widemargin.formats.encoding import Decoder, Encoder, OwnCodeError
@@ -16,6 +17,8 @@ DOCUMENT = "model.json"
 
 def save(model: Any, path: Location) -> None:
     """Write a fitted estimator. If that fails, an earlier file at `path` stays whole."""
+    if hasattr(model, "fit"):
+        check_is_fitted(model)
     encoder = Encoder()
     document = {"format": FORMAT, "version": VERSION, "written_by": __version__}
     text = json.dumps(document | {"model": encoder.encode(model)}, allow_nan=False)
@@ -63,4 +66,8 @@ def _read(archive: zipfile.ZipFile, own: list[Any], path: Location) -> Any:
                 raise ValueError("an array is too long")
             return values
 
-    return Decoder(array, own).decode(document["model"])
+    decoder = Decoder(array, own)
+    model = decoder.decode(document["model"])
+    if decoder.own_needed < len(own):
+        raise OwnCodeError(f"The model has no use for {own[-1]!r}, which was given as its kernel.")
+    return model

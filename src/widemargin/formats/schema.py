@@ -202,11 +202,16 @@ class NumberedColumns:
                 f"The model has no column names, so the file must have just its "
                 f"{len(self.indices)} columns, in order. It has {len(cells.names)}."
             )
-        is_word = spellings.numbers(np.array(cells.names, spellings.TEXT), cells.spelling)[1]
-        counted = [str(k) for k in range(len(cells.names) + 1)]
-        if not is_word.any() and cells.names not in (counted[1:], counted[:-1]):
+        if header_is_numbers(cells):
             raise FileError("The first line holds numbers. If it is no header, give --no-header.")
         return NamedColumns([Column(name, "number") for name in cells.names]).read(cells)
+
+
+def header_is_numbers(cells: Cells) -> bool:
+    """Other than those that count the columns."""
+    is_word = spellings.numbers(np.array(cells.names, spellings.TEXT), spellings.Spelling("."))[1]
+    counted = [str(k) for k in range(len(cells.names) + 1)]
+    return not is_word.any() and cells.names not in (counted[1:], counted[:-1])
 
 
 def label_cells(rows: SparseRows, name: str) -> Cells:

@@ -18,12 +18,15 @@ NO_NUMBER = frozenset({"none", "nat", "-", "--", "–", "—", ".", "n.a.", "mis
 MARK_EVIDENCE_CELLS = 20_000
 
 _CURRENCY = re.compile(r"\s*[$€£¥]\s*")
+_GROUPED = {  # thousands, or India's lakhs
+    ".": r"([, '’]\d{3})+|(,\d\d)+,\d{3}",
+    ",": r"([. '’]\d{3})+",
+}
 _NUMBER = {
     mark: re.compile(
-        rf"[-+]?(([1-9]\d{{0,2}}(([{other} '’]\d{{3}})+|(,\d\d)+,\d{{3}})|\d+)([{mark}]\d*)?"
-        rf"|[{mark}]\d+)([eE][-+]?\d+)?"
+        rf"[-+]?(([1-9]\d{{0,2}}({groups})|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
     )
-    for mark, other in (".,", ",.")
+    for mark, groups in _GROUPED.items()
 }
 _YEAR_FIRST = re.compile(
     r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)((?:[ T].*)?)|((?:19|20)\d\d)(\d\d)(\d\d)"

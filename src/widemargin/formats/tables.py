@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,11 +21,12 @@ from widemargin.formats.spellings import GAPS, TEXT, Spelling, cell_text, number
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.extras import require
 
-HEADER_LINES, HEADER_CHARACTERS = 100, 2**23  # the header is sought among so many
+HEADER_LINES, HEADER_CHARACTERS = 100, 2**18  # the header is sought among so many
 FEWEST_CHUNK_ROWS = 64  # each column of a chunk has a fixed cost
 SEPARATORS = "\t;|,"  # the comma is last, since it may also be a decimal mark
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 NumberedRows = Iterator[tuple[int, list[str]]]
+Line = TypeVar("Line")
 
 
 def spelling_of(options: Reading) -> Spelling:
@@ -55,7 +56,7 @@ def read_chunks(
             if encoding == "cp1252" and not options.encoding:
                 note("Reading the text as Windows-1252. For another code page, give --encoding.")
             lines = files.lines_of(stream, encoding)
-            head = _first_lines(lines)
+            head = _first(lines, len)
             if options.format == "libsvm" or (not options.format and _is_libsvm(head)):
                 yield from read_rows(chain(head, lines))
                 return
@@ -65,11 +66,12 @@ def read_chunks(
         yield from _chunks(rows, wanted, options.no_header, spelling, note)
 
 
-def _first_lines(lines: Iterator[str]) -> list[str]:
+def _first(lines: Iterator[Line], length: Callable[[Line], int]) -> list[Line]:
+    """The lines among which the header is sought."""
     head, size = [], 0
     for line in islice(lines, HEADER_LINES):
         head.append(line)
-        if (size := size + len(line)) > HEADER_CHARACTERS:
+        if (size := size + length(line)) > HEADER_CHARACTERS:
             break
     return head
 
@@ -135,10 +137,8 @@ def _chunks(
     rows: NumberedRows, wanted: set[str], no_header: bool, spelling: Spelling,
     note: Callable[[str], None],
 ) -> Iterator[Cells]:  # fmt: skip
-    head = []
-    for line, row in islice(rows, HEADER_LINES):
-        check_width(len(row))
-        head.append((line, row))
+    head = _first(rows, lambda numbered: len(",".join(numbered[1])))
+    check_width(max((len(row) for _, row in head), default=0))
     place = _header_place([row for _, row in head], wanted)
     if no_header:
         names = [str(k + 1) for k in range(len(head[place][1]))]
@@ -203,7 +203,7 @@ def _workbook(stream: Peeked, sheet: str | None, wanted: set[str]) -> NumberedRo
 
     @cache
     def parsed(name: str) -> Any:
-        return book.get_sheet_by_name(name)
+        return book.get_sheet_by_name(name, load_merged_cells=False)
 
     def rows_of(name: str, most: int | None = None) -> Iterator[list[str]]:
         rows = parsed(name).to_python(skip_empty_area=False, nrows=most)

@@ -21,11 +21,27 @@ def _span(values: Array) -> Array:
     return np.linspace(values.min() - room, values.max() + room, GRID_POINTS)
 
 
-def _support(model: Any, points: Array) -> Array:
+def _unwrapped(model: Any, X: Any) -> tuple[Any, Any]:
+    """The machine inside any search or pipeline, and the rows as it sees them."""
+    if hasattr(model, "best_estimator_"):
+        return _unwrapped(model.best_estimator_, X)
+    if hasattr(model, "steps"):
+        return _unwrapped(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+    return model, X
+
+
+def _margins(model: Any, X: Any) -> Array:
+    machine, rows = _unwrapped(model, X)
+    return machine.margins(rows)
+
+
+def _support(model: Any, X: Any) -> Array:
     """The places of the support vectors among these rows."""
-    vectors = densified(getattr(model, "support_vectors_", np.empty((0, 0))))
+    machine, rows = _unwrapped(model, X)
+    vectors = densified(getattr(machine, "support_vectors_", np.empty((0, 0))))
     known = {row.tobytes() for row in np.asarray(vectors, np.float64)}
-    return np.flatnonzero([row.tobytes() in known for row in points])
+    rows = np.asarray(densified(rows), np.float64)
+    return np.flatnonzero([row.tobytes() in known for row in rows])
 
 
 def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
@@ -51,8 +67,8 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
             (ax.scatter(*points[y == label].T, s=18, color=colour, marker=marker, zorder=3), label)
         )
     entries = entries if len(entries) <= MOST_CLASSES_NAMED else []
-    if len(classes) == 2 and hasattr(model, "margins"):
-        scores = model.margins(grid).reshape(winners.shape)
+    if len(classes) == 2:
+        scores = _margins(model, grid).reshape(winners.shape)
         ax.contour(across, up, scores, [0], colors=INK, linewidths=1.5)
         entries.append((ax.plot([], [], color=INK)[0], "boundary"))
         if hasattr(model, "classes_"):
@@ -60,7 +76,7 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
             entries.append((ax.plot([], [], "--", color=INK, linewidth=0.8)[0], "margins"))
             if lines := _slack_lines(ax, model, X, points, np.where(y == classes[1], 1, -1)):
                 entries.append((lines[0], "slack"))
-    if len(support := _support(model, points)):
+    if len(support := _support(model, X)):
         entries.append((ax.scatter(*points[support].T, **RING), "support vectors"))
     ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]])
     name_axes(ax, *getattr(X, "columns", ("feature 1", "feature 2")))
@@ -70,19 +86,20 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
 
 def _slack_lines(ax: Any, model: Any, X: Any, points: Array, signs: Array) -> list[Any]:
     """From each row that falls short, straight up the slope of its score to its margin."""
-    short = signs * model.margins(X) < 0.99
+    short = signs * _margins(model, X) < 0.99
     starts, signs, size = points[short], signs[short], np.ptp(points, axis=0)
     if not len(starts):
         return []
 
     def clearance(places: Array) -> Array:
-        scores = model.margins(_like(X, places.reshape(-1, 2))).reshape(places.shape[:-1])
+        scores = _margins(model, _like(X, places.reshape(-1, 2))).reshape(places.shape[:-1])
         return signs * scores - 1
 
-    nudges = np.diag(1e-2 * size.max() * np.ones(2))[:, None]
+    # Lengths are shares of each feature's range, as they are on the page.
+    nudges = np.diag(size / 100)[:, None]
     slopes = (clearance(starts + nudges) - clearance(starts - nudges)).T
     directions = slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
-    paths = starts + np.linspace(0, size.max() / 2, 200)[:, None, None] * directions
+    paths = starts + np.linspace(0, 0.5, 200)[:, None, None] * directions * size
     values = clearance(paths)
     stops = ((values[:-1] >= 0) | (np.diff(values, axis=0) < 0)).argmax(axis=0)  # or at a crest
     ends = paths[stops, np.arange(len(starts))]
@@ -95,7 +112,7 @@ def tube(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     It runs along the feature if there is just one, and otherwise along the prediction.
     """
     ax, points, y = axes_or_new(ax), np.asarray(densified(X), np.float64), np.asarray(y)
-    fitted, machine = model.predict(X), getattr(model, "best_estimator_", model)
+    fitted, machine = model.predict(X), _unwrapped(model, X)[0]
     reach = machine.margin_width_[0] / 2 if hasattr(machine, "margin_width_") else machine.epsilon
     is_curve = points.shape[1] == 1
     across = points[:, 0] if is_curve else fitted
@@ -108,7 +125,7 @@ def tube(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
         (ax.vlines(across, edges, y, color=ALARM, linewidth=0.7), "slack"),
     ]
     ax.scatter(across, y, s=12, color="C0", zorder=3)
-    if len(support := _support(machine, points)):
+    if len(support := _support(model, X)):
         entries.append(
             (ax.scatter(across[support], y[support], **RING | {"s": 45}), "support vectors")
         )

@@ -10,17 +10,29 @@ SEARCHED = ("C", "nu", "gamma", "epsilon")
 STAR = {"marker": "*", "s": 220, "color": ALARM, "edgecolors": "white", "zorder": 3}
 
 
+def _by_own_names(point: dict[str, Any]) -> dict[str, Any]:
+    """A pipeline puts its step's name in front."""
+    return {name.rpartition("__")[2]: value for name, value in point.items()}
+
+
+def _words_last(value: Any) -> tuple[bool, Any]:
+    return isinstance(value, str), value
+
+
 def heat_map(search: Any, ax: Any = None) -> Any:
     """The score over C and gamma, at the best of any other parameter. A star marks the choice.
 
     Where only one parameter was searched, it is a curve. A blank square was not tried.
     """
-    ax, best = axes_or_new(ax), search.best_params_
-    results = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
+    ax, best = axes_or_new(ax), _by_own_names(search.best_params_)
+    points = map(_by_own_names, search.cv_results_["params"])
+    results = zip(points, search.cv_results_["mean_test_score"], strict=True)
     tried = [(point, score) for point, score in results if point.keys() == best.keys()]
     tried = [(point, score) for point, score in tried if point.get("kernel") == best.get("kernel")]
     values = {
-        name: sorted({point[name] for point, _ in tried}) for name in SEARCHED if name in best
+        name: sorted({point[name] for point, _ in tried}, key=_words_last)
+        for name in SEARCHED
+        if name in best
     }
     if not values:
         raise ValueError(f"The search has none of the parameters {SEARCHED}.")
