@@ -108,7 +108,7 @@ class DeviceWorkspace(Workspace):
         return self.entries.where(marks)
 
     @property
-    def block_entries(self) -> int:  # type: ignore[override]
+    def block_entries(self) -> int:
         growth = 2 ** min(self._rounds / ROUNDS_TO_DOUBLE, MOST_DOUBLINGS)
         size = np.sqrt(VALUES_OF_A_ROUND * growth / self._busy)
         return int(np.clip(size // 64 * 64, SMALLEST_BLOCK, LARGEST_BLOCK))

@@ -32,8 +32,6 @@ class Workspace:
     `values`; otherwise each has its own.
     """
 
-    block_entries = BLOCK_ENTRIES
-
     def __init__(
         self, matrix: KernelMatrix, rows: Ragged, beta: Array, settings: Settings,
         adds_sides: bool = True,
@@ -43,6 +41,11 @@ class Workspace:
         self.entries = Ragged(np.arange(len(rows.items)), rows.bounds)
         self._resting: list[_Resting] = []
         self.restart(matrix)
+
+    @property
+    def block_entries(self) -> int:
+        """Each round on a cluster costs two trips, so there the rounds are fewer and larger."""
+        return BLOCK_ENTRIES * (2 if self.matrix.is_remote else 1)
 
     @property
     def all_active(self) -> bool:
