@@ -185,6 +185,17 @@ def test_predict_matches_columns_by_name():
     assert "no column 'width'" in refusal("predict model.wm -", odd.replace(b"width", b"w"))
 
 
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
+def test_a_code_for_gaps_is_remembered(write):
+    run(f"{PRICE} {QUICK}")
+    expected, coded = run("predict model.wm data.csv").out, orchard().fillna(-999)
+    getattr(coded, write)("coded", index=False)
+    run(f"train coded --target price {QUICK} --missing=-999 -o model.wm")
+    assert run("predict model.wm coded").out == expected
+    answers = widemargin.load("model.wm").predict(coded)
+    assert answers.tolist() == list(map(float, expected.split()[1:]))
+
+
 def test_a_missing_gpu_is_an_error():
     run(f"{FRUIT} {QUICK}")
     assert re.search("cuda:99|gpu|GPU", refusal("predict model.wm new.csv --device cuda:99"))

@@ -83,6 +83,7 @@ SAVED_AS = {
     "trailing separators": lambda: CLEAN.replace("\n", ",\n"),
     "totals": lambda: CLEAN + "Total,12.5,,,,99\n",
     "remark": lambda: CLEAN + "Source: the orchard's books\n",
+    "pasted from a chat": lambda: f"```csv\n{CLEAN}```\n(80 rows)\n",
     "repeated header": lambda: text(TABLE[:40]) + text(TABLE[40:]),
     "header's case and spaces": lambda: text(TABLE.rename(columns=lambda n: f" {n.upper()} ")),
     "order of columns": lambda: text(TABLE.iloc[:, ::-1]),

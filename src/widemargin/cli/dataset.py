@@ -22,7 +22,7 @@ from widemargin.formats.schema import (
     values_of,
 )
 from widemargin.formats.sparse_text import SparseRows
-from widemargin.formats.spellings import are_gaps, distinct
+from widemargin.formats.spellings import are_gaps, as_text, distinct
 from widemargin.formats.table_model import LABEL
 from widemargin.formats.tables import read_chunks
 from widemargin.runtime.arrays import Array, Rows
@@ -119,13 +119,13 @@ def dataset_of(
 
 def with_target(cells: Cells, name: str) -> Cells:
     column = cells.columns[cells.place(name)]
-    if column.dtype.kind in "fM":
+    if column.dtype.kind == "M":
         return cells.where(~np.isnan(column))
     values, is_word = values_of(cells, name, "number")
     if 2 * is_word.sum() < np.count_nonzero(~np.isnan(values)):  # among numbers, "-" is a gap too
         is_gap = np.isnan(values) & ~is_word
     else:
-        found, places = distinct(column)
+        found, places = distinct(as_text(column))
         is_gap = are_gaps(found, cells.spelling.gaps)[places]
     return cells.where(~is_gap) if is_gap.any() else cells
 

@@ -51,7 +51,8 @@ def choose(choices: Choices, rows: int, features: int, note: Note) -> str:
 def build(machine: str, choices: Choices, data: Dataset) -> tuple[Any, set[str]]:
     """The estimator, and the names of the parameters that the user has fixed."""
     model = getattr(widemargin, _ESTIMATORS[machine][not data.is_classification])()
-    has, given = model.get_params(), {}
+    has = model.get_params()
+    given: dict[str, Any] = {}
     if machine == "one-class":
         given["nu"] = OUTLIER_SHARE
     elif not data.is_classification:

@@ -100,8 +100,7 @@ def predict(
     """
     from widemargin.cli.predict import load_for_use, run
 
-    reading = reading or Reading()
-    loaded = load_for_use(model, reading, jobs, device)
+    loaded, reading = load_for_use(model, reading or Reading(), jobs, device)
     run(loaded, file, reading, copy, output=output, as_json=json, scheduler=scheduler, spared=model)
 
 
@@ -136,8 +135,8 @@ def evaluate(
     from widemargin.cli.evaluate import run
     from widemargin.cli.predict import load_for_use
 
-    reading = reading or Reading()
-    run(load_for_use(model, reading, jobs, device), file, reading, target, as_json=json)
+    loaded, reading = load_for_use(model, reading or Reading(), jobs, device)
+    run(loaded, file, reading, target, as_json=json)
 
 
 @app.command

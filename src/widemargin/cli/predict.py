@@ -30,7 +30,10 @@ from widemargin.runtime.arrays import Rows
 _FORMULA = re.compile(rf"(?!{NUMBER}$)\s*[=+\-@].", re.DOTALL)
 
 
-def load_for_use(path: str, reading: Reading, jobs: int | None, device: str) -> TableModel:
+def load_for_use(
+    path: str, reading: Reading, jobs: int | None, device: str
+) -> tuple[TableModel, Reading]:
+    """The model, and how to read a file for it."""
     model = TableModel.around(load(path), reading.zero_based)
     inputs = model.inputs
     if reading.zero_based and isinstance(inputs, NumberedColumns) and not inputs.is_zero_based:
@@ -45,7 +48,7 @@ def load_for_use(path: str, reading: Reading, jobs: int | None, device: str) -> 
         team_of(machine)  # a GPU that was asked for and is missing is an error here
     elif device != "cpu":
         raise ValueError(f"--device does not apply to {type(machine).__name__}.")
-    return model
+    return model, replace(reading, missing=(*model.missing, *reading.missing))
 
 
 def run(

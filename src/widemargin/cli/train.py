@@ -48,6 +48,7 @@ def run(
         notes.append(text)
         say(text)
 
+    data: Dataset
     with ExitStack() as stack:
         if scheduler:
             from widemargin.cli import cluster
@@ -59,7 +60,8 @@ def run(
                 read_whole(path, roles, reading, note), roles, reading, has_target, note
             )
         training = Training(data, choices, note)
-        model = replace(training.final_model(), summary=training.summary | {"notes": notes})
+        model = training.final_model()
+    model = replace(model, summary=training.summary | {"notes": notes}, missing=reading.missing)
     if output:
         save(model, output)
     lines = in_words(model.summary["held_out"], "held-out rows")

@@ -50,7 +50,8 @@ class Preparation(TransformerMixin, BaseEstimator):
             features += [(source, *feature) for feature in _features(kind, known)]
             if 0 < len(known) < len(column):
                 features.append((source, Operation.IS_GAP, 0.0, 1.0))
-        sources, operations, self.shifts_, self.factors_ = np.array(features or [(0, 0, 0, 0.0)]).T
+        features = features or [(0, Operation.SCALE, 0.0, 0.0)]  # a machine needs one
+        sources, operations, self.shifts_, self.factors_ = np.array(features).T
         self.sources_, self.operations_ = sources.astype(np.int64), operations.astype(np.int64)
         return self
 

@@ -267,4 +267,5 @@ def _shapes_agree(value: Any) -> Iterator[bool]:
         model = state.get("_model")
         tables = [getattr(model, name, None) for name in ("vectors", "weights")]
         for rows in (*tables, state.get("landmarks_")):
-            yield getattr(rows, "ndim", 0) != 2 or rows.shape[1] == value.n_features_in_
+            shape = getattr(rows, "shape", ())
+            yield len(shape) != 2 or shape[1] == value.n_features_in_

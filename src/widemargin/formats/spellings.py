@@ -103,6 +103,10 @@ def has_unit(cell: str) -> bool:
     return re.fullmatch(r"[-+]?\d[\d.,]* ?[^\W\d]{1,3}|[-+]?\d[\d.,]* \D{1,12}", cell) is not None
 
 
+def gaps_with(words: tuple[str, ...]) -> frozenset[str]:
+    return GAPS | {word.strip().casefold() for word in words}
+
+
 def are_gaps(cells: list[str], gaps: frozenset[str]) -> Array:
     return np.array([cell.casefold() in gaps for cell in cells], np.bool_)
 
@@ -123,12 +127,18 @@ def _by_distinct(
 
 def numbers(text: Array, spelling: Spelling) -> tuple[Array, Array]:
     """The values, with NaN for a gap; and a mask of the cells that are neither."""
-    if text.dtype.kind == "f":
-        return text, np.isinf(text)
-    text = as_text(text)
-    if (values := _plain_numbers(text, spelling)) is not None:
-        return values, np.isinf(values)
+    values = text if text.dtype.kind == "f" else _plain_numbers(as_text(text), spelling)
+    if values is None:
+        values, is_bad = _spelled_numbers(as_text(text), spelling)
+    else:
+        is_bad = np.isinf(values)
+    for word in spelling.gaps - GAPS:  # a code for a gap, such as -999, has many spellings
+        code = float(word) if word in ("inf", "-inf") else _number(word, spelling.decimal or ".")
+        values, is_bad = np.where(values == code, np.nan, values), is_bad & (values != code)
+    return values, is_bad
 
+
+def _spelled_numbers(text: Array, spelling: Spelling) -> tuple[Array, Array]:
     def read(cells: list[str], is_gap: Array) -> Array:
         first = spelling.decimal or "."
         values = np.array([_number(cell, first) for cell in cells])
@@ -153,7 +163,7 @@ def _plain_numbers(text: Array, spelling: Spelling) -> Array | None:
         return bool((np.strings.find(text, character) >= 0).any())
 
     is_plain = spelling.decimal == "." or not (spelling.decimal or spelling.doubts_points)
-    if has("_") or (not is_plain and has(".")) or spelling.gaps != GAPS:
+    if has("_") or (not is_plain and has(".")):
         return None
     text = np.strings.replace(text, ",", ".") if spelling.decimal == "," else text
     values, is_filled = np.full(len(text), np.nan), text != ""

@@ -9,7 +9,7 @@ from scipy import sparse
 from widemargin.formats.cells import Cells
 from widemargin.formats.schema import Column, NamedColumns, NumberedColumns, label_cells
 from widemargin.formats.sparse_text import SparseRows
-from widemargin.formats.spellings import TEXT, Spelling, cell_text
+from widemargin.formats.spellings import TEXT, Spelling, cell_text, gaps_with
 from widemargin.runtime.arrays import Array, Rows
 
 LABEL = "label"  # the name of a LIBSVM file's target
@@ -28,6 +28,8 @@ class TableModel:
     machine: Any
     #: What `train` found and chose, as plain data.
     summary: dict[str, Any] = field(default_factory=dict)
+    #: The user's own words for a gap in the training file, which mean the same in any other.
+    missing: tuple[str, ...] = ()
 
     @classmethod
     def around(cls, model: Any, is_zero_based: bool = False) -> "TableModel":
@@ -105,7 +107,7 @@ class TableModel:
 
     def _features_of(self, X: Any) -> Rows:
         if isinstance(self.inputs, NamedColumns):
-            return self.features(_frame_cells(X))
+            return self.features(_frame_cells(X, Spelling(".", gaps=gaps_with(self.missing))))
         X = sparse.csr_array(X, dtype=np.float64)
         indices = X.indices.astype(np.int64) + (not self.inputs.is_zero_based)
         by_index = sparse.csr_array((X.data, indices, X.indptr), (X.shape[0], X.shape[1] + 1))
@@ -119,7 +121,7 @@ def final_step(model: Any) -> Any:
     return final_step(model[-1]) if hasattr(model, "steps") else model
 
 
-def _frame_cells(frame: Any) -> Cells:
+def _frame_cells(frame: Any, spelling: Spelling) -> Cells:
     def plain(series: Any) -> Array:
         if series.dtype.kind in "iuf":
             return series.to_numpy(np.float64, na_value=np.nan)
@@ -129,4 +131,4 @@ def _frame_cells(frame: Any) -> Cells:
     if not hasattr(frame, "columns"):
         raise TypeError("This model was trained on named columns, so it needs a data frame.")
     columns = [plain(series) for _, series in frame.items()]
-    return Cells([str(n) for n in frame.columns], columns, 1 + np.arange(len(frame)), Spelling("."))
+    return Cells([str(n) for n in frame.columns], columns, 1 + np.arange(len(frame)), spelling)

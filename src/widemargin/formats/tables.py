@@ -17,7 +17,7 @@ from widemargin.formats.files import FileError, Location, Peeked
 from widemargin.formats.parquet import parquet_chunks, parquet_pieces
 from widemargin.formats.reading import Reading
 from widemargin.formats.sparse_text import SparseRows, is_sparse_text, read_rows
-from widemargin.formats.spellings import GAPS, TEXT, Spelling, cell_text, numbers
+from widemargin.formats.spellings import TEXT, Spelling, cell_text, gaps_with, numbers
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.extras import require
 
@@ -25,13 +25,14 @@ HEADER_LINES, HEADER_CHARACTERS = 100, 2**18  # the header is sought among so ma
 FEWEST_CHUNK_ROWS = 64  # each column of a chunk has a fixed cost
 SEPARATORS = "\t;|,"  # the comma is last, since it may also be a decimal mark
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+# A sentence, a database's count of rows, a ruled line, or the mark with which DOS ends a file.
+_REMARK = re.compile(r"\w: |\w \w+ \w|\d rows\b|^\W{3,}$|\x1a")
 NumberedRows = Iterator[tuple[int, list[str]]]
 Line = TypeVar("Line")
 
 
 def spelling_of(options: Reading) -> Spelling:
-    gaps = GAPS | {word.strip().casefold() for word in options.missing}
-    return Spelling(options.decimal, options.dates, gaps)
+    return Spelling(options.decimal, options.dates, gaps_with(options.missing))
 
 
 def read_chunks(
@@ -182,8 +183,7 @@ def _data_rows(
         keep[row] = cells[row].tolist() != names
     is_alone = (counts == 1) & is_filled[:, 0] & (cells.shape[1] > 1)
     for row in is_alone.nonzero()[0]:
-        is_sentence = cells.shape[1] > 2 and re.search(r"\w: |\w \w+ \w", first[row])
-        if first[row].startswith("#") or is_sentence:
+        if first[row].startswith("#") or (cells.shape[1] > 2 and _REMARK.search(first[row])):
             keep[row] = False
             note(f"Line {lines[row]} is a remark, and is left out.")
     for row in keep.nonzero()[0][-1:]:
