@@ -38,11 +38,8 @@ class SpreadRows:
 
     def locate(self, rows: Array) -> tuple[list[int], list[Array], list[Array]]:
         """The chunks that hold any of the rows; which those are; their numbers in the chunk."""
-        chunks = self.bounds.searchsorted(rows, "right") - 1
-        order = chunks.astype(np.int16 if len(self.futures) < 2**15 else np.int64).argsort(
-            kind="stable"
-        )
-        edges = bounds_of(np.bincount(chunks))
+        order = rows.argsort()  # a worker reads its rows fastest in their own order
+        edges = rows[order].searchsorted(self.bounds)
         used = np.diff(edges).nonzero()[0].tolist()
         places = [order[edges[k] : edges[k + 1]] for k in used]
         return (

@@ -58,9 +58,10 @@ class SpreadMatrix(KernelMatrix):
         return getattr(self._kept, "rows", (np.empty(0, np.int64), None, None))
 
     def _fetch(self, wanted: Array, team: Team) -> tuple[Array, Rows, Any]:
-        (numbers, X, _), wanted = self._held(), np.unique(wanted)
-        is_here = np.isin(wanted, numbers, assume_unique=True)
-        if not is_here.all():
+        numbers, X, _ = self._held()
+        if not _among(wanted, numbers).all():
+            wanted = np.unique(wanted)
+            is_here = _among(wanted, numbers)
             parts = [self._X[self._rows[wanted[~is_here]]]]
             parts += [X[numbers.searchsorted(wanted[is_here])]] if is_here.any() else []
             X = stacked(parts)[np.concatenate([wanted[~is_here], wanted[is_here]]).argsort()]
@@ -85,7 +86,7 @@ class SpreadMatrix(KernelMatrix):
             return products
         numbers, X, _ = self._fetch(sources.items, team)
         is_cheap = sources.sizes @ targets.sizes * self.cost < CYCLES_OF_A_TRIP
-        if is_cheap and np.isin(targets.items, numbers).all():
+        if is_cheap and _among(targets.items, numbers).all():
             matrix, *places = self._here(sources, targets, team)
             return matrix.product(*places, coefficients, team)
         distinct, own = np.unique(sources.items, return_inverse=True)
@@ -105,13 +106,20 @@ class SpreadMatrix(KernelMatrix):
         """For each chunk, its places among the targets; and its matrix, rows and their bounds."""
         if getattr(self._kept, "targets", None) is not targets:  # many rounds have the same
             used, places, local = self._X.locate(self._rows[targets.items])
+            segments = targets.spread(np.arange(len(targets.sizes)))
+            orders = [segments[own].argsort(kind="stable") for own in places]
+            places = [own[order] for own, order in zip(places, orders, strict=True)]
             shares = (
                 [self._matrices[k] for k in used],
-                [rows.astype(np.int32) for rows in local],
-                [own.searchsorted(targets.bounds) for own in places],
+                [rows[order].astype(np.int32) for rows, order in zip(local, orders, strict=True)],
+                [segments[own].searchsorted(np.arange(len(targets.bounds))) for own in places],
             )
             self._kept.targets, self._kept.plan = targets, (places, shares)
         return self._kept.plan
+
+
+def _among(wanted: Array, numbers: Array) -> Array:
+    return np.isin(wanted, numbers, kind="table")
 
 
 def _own_matrix(kernel: Kernel, X: Rows) -> Any:

@@ -13,7 +13,7 @@ from widemargin.cli.options import Roles
 from widemargin.formats.cells import Cells
 from widemargin.formats.parquet import Piece, parquet_pieces
 from widemargin.formats.reading import Reading
-from widemargin.formats.spellings import Spelling
+from widemargin.formats.spellings import Spelling, as_text
 from widemargin.formats.tables import spelling_of
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.cluster import Cluster, ClusterError
@@ -67,31 +67,31 @@ class SpreadDataset(Dataset):
     def for_fit(self, preparation: Any, left_out: Array) -> tuple[Any, Any]:
         import dask.array
 
-        outline = self.inputs, self.target if self.has_target else None, preparation
-        prepare = partial(
-            _read_and, partial(_prepared, *outline, self.lines[left_out]), self.spelling
-        )
-        pairs = [dask.delayed(prepare, pure=False, nout=2)(read) for read in _opaque(self.pieces)]
-        example = preparation.transform(self.X[:1]), self.y[:1]
-        X, y = (
-            dask.array.concatenate(
-                [
-                    dask.array.from_delayed(pair[k], (np.nan, *like.shape[1:]), like.dtype)
-                    for pair in pairs
-                ]
+        empty = preparation.transform(self.X[:1])[:0], self.y[:0]
+        target = self.target if self.has_target else None
+        prepare = partial(_prepared, self.inputs, target, preparation, self.lines[left_out], empty)
+        task = dask.delayed(partial(_read_and, prepare, self.spelling), pure=False, nout=2)
+        pairs = [task(read) for read in _opaque(self.pieces)]
+
+        def stack(k: int) -> Any:
+            shape, dtype = (np.nan, *empty[k].shape[1:]), empty[k].dtype
+            return dask.array.concatenate(
+                [dask.array.from_delayed(pair[k], shape, dtype) for pair in pairs]
             )
-            for k, like in enumerate(example)
-        )
+
+        X, y = dask.persist(stack(0), stack(1))  # together, so that each piece is read once
         return X, y
 
 
-def _prepared(inputs: Any, target: Any, preparation: Any, lines: Array, cells: Cells) -> Any:
-    cells = cells.where(~np.isin(cells.lines, lines))
-    if target is None:
-        return preparation.transform(inputs.read(cells)), np.zeros(len(cells.lines))
-    cells = with_target(cells, target.name)
-    y = target.read(cells).astype(np.int64 if target.kind == "category" else np.float64)
-    return preparation.transform(inputs.read(cells)), y
+def _prepared(
+    inputs: Any, target: Any, preparation: Any, left_out: Array, empty: Any, cells: Cells
+) -> Any:
+    cells = cells.where(~np.isin(cells.lines, left_out))
+    cells = with_target(cells, target.name) if target else cells
+    if not len(cells.lines):
+        return empty
+    y = target.read(cells) if target else np.zeros(len(cells.lines))
+    return preparation.transform(inputs.read(cells)), y.astype(empty[1].dtype)
 
 
 def dataset_on_workers(
@@ -99,24 +99,40 @@ def dataset_on_workers(
 ) -> SpreadDataset:
     """The columns' kinds, the preparation and the tuning come from a sample of the rows."""
     pieces = parquet_pieces(folder)
-    rows = sum(piece.rows for piece in pieces)
-    samples, counts = zip(
-        *map_pieces(partial(_sample, roles.target, rows), folder, reading), strict=True
-    )
-    sample, total = Cells.join(list(samples)), sum(counts)
+    rows, total = sum(piece.rows for piece in pieces), 0
+    samples: list[Cells] = []
+    examples: dict[str, Cells] = {}  # a row of each class, which the sample might miss
+    draw = partial(_sample, roles.target, SAMPLED_ROWS, rows)
+    for count, drawn, own in map_pieces(draw, folder, reading):
+        total += count
+        samples.append(drawn)
+        examples = own | examples if len(examples) <= MOST_CLASSES else examples
+    sample = Cells.join(samples)
+    if roles.target and len(examples) <= MOST_CLASSES:
+        seen = _first_rows(sample, roles.target)
+        sample = Cells.join([sample, *(row for name, row in examples.items() if name not in seen)])
     if total < rows:
         note(f"Left out {rows - total:,} of {rows:,} rows, which have no {roles.target!r}.")
+    if len(sample.lines) < total:
+        note(f"The columns are judged, and the model is scored, on {len(sample.lines):,} rows.")
     data = dataset_of(sample, roles, reading, has_target, note)
-    own = (getattr(data, item.name) for item in fields(data))
-    return SpreadDataset(*own, pieces, sample.spelling, total, has_target)  # type: ignore[call-arg]
+    parts = (getattr(data, item.name) for item in fields(data))
+    return SpreadDataset(*parts, pieces, sample.spelling, total, has_target)  # type: ignore[call-arg]
 
 
-def _sample(target: str | None, rows: int, cells: Cells) -> tuple[Cells, int]:
-    """Some rows, among them one of each class; and how many have a target."""
+def _sample(
+    target: str | None, wanted: int, rows: int, cells: Cells
+) -> tuple[int, Cells, dict[str, Cells]]:
+    """How many rows have a target; some of those; and one for each target, if those are few."""
     cells = with_target(cells, target) if target else cells
-    share = min(SAMPLED_ROWS, SAMPLED_CELLS / len(cells.names)) / rows
-    keep = np.random.default_rng(cells.lines[:1]).random(len(cells.lines)) < share
-    if target:
-        firsts = np.unique(cells.columns[cells.place(target)], return_index=True)[1]
-        keep[firsts[: len(firsts) * (len(firsts) <= MOST_CLASSES)]] = True
-    return cells.where(keep), len(cells.lines)
+    share = min(wanted, SAMPLED_CELLS / len(cells.names)) / max(rows, 1)
+    is_drawn = np.random.default_rng(cells.lines[:1]).random(len(cells.lines)) < share
+    firsts = _first_rows(cells, target) if target else {}
+    few = firsts if len(firsts) <= MOST_CLASSES else {}
+    examples = {name: cells.where(np.array([row])) for name, row in few.items()}
+    return len(cells.lines), cells.where(is_drawn), examples
+
+
+def _first_rows(cells: Cells, target: str) -> dict[str, int]:
+    values, firsts = np.unique(cells.columns[cells.place(target)], return_index=True)
+    return dict(zip(as_text(values).tolist(), firsts.tolist(), strict=True))

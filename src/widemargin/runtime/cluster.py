@@ -63,8 +63,11 @@ class Cluster:
 
         They run on the worker `near`, while it lives, or else wherever their inputs are.
         """
-        name = self._dask.utils.funcname(function).strip("_")  # Dask learns durations by name
-        keys = [f"widemargin_{name}-{uuid4().hex}" for _ in columns[0]]
+        # Dask learns durations by name. It places a large group of tasks with few inputs without
+        # regard to where those are, so each call must be a group of its own.
+        name = self._dask.utils.funcname(function).strip("_<>")
+        group = f"widemargin_{name}-{uuid4().hex}"
+        keys = [(group, k) for k in range(len(columns[0]))]
         place = {"workers": [near], "allow_other_workers": True} if near else {}
         return self._hold(partial(self.client.map, function, *columns, key=keys, **place))
 
