@@ -255,10 +255,16 @@ def test_a_model_saved_from_python(is_named):
     frame.to_csv("rows.csv", index=False)
     expected = model.predict(frame if is_named else X)
     assert run("predict model.wm rows.csv").table().prediction.tolist() == expected.tolist()
-    if is_named:
-        frame.assign(way=labels).to_csv("rows.csv", index=False)
-        scores = run("evaluate model.wm rows.csv --target way --json").json()
-        assert scores["accuracy"] == model.score(frame, labels)
+    frame.assign(way=labels).to_csv("rows.csv", index=False)
+    scores = run("evaluate model.wm rows.csv --target way --json").json()
+    assert scores["accuracy"] == (expected == labels).mean()
+
+
+def test_the_demo_agrees_with_scikit_learn(monkeypatch):
+    monkeypatch.setattr("widemargin.cli.demo.SHIFTS", [(0, 0)])
+    ours, theirs = map(float, re.findall(r"([\d.]+)%", run("demo").out))
+    assert ours == pytest.approx(theirs, abs=0.3)
+    assert ours > 97
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def run(model: TableModel, path: str, reading: Reading, target: str | None, as_j
                 raise ValueError("This model was saved from Python, so name its --target.")
             rows = with_target(rows, model.target.name)
         if len(rows.lines):
-            tally.add(model.truth(rows), model.answers(features_of(model, rows)))
+            inputs = rows.without(model.target.name) if isinstance(rows, Cells) else rows
+            tally.add(model.truth(rows), model.answers(features_of(model, inputs)))
     if not tally.rows:
         raise ValueError("The file has no rows with a target.")
     if total > tally.rows:

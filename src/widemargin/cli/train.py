@@ -93,9 +93,8 @@ class Training:
             self.summary |= {"task": "outliers", "advice": ""}
             self.summary["held_out"] = {"rows": count, "flagged": float(flagged.mean())}
             return
-        note(
-            f"Tuning on {len(self.sample):,} rows, in {fold_count(choices, len(self.sample))} folds."
-        )
+        folds = fold_count(choices, len(self.sample))
+        note(f"Tuning on {len(self.sample):,} rows, in {folds} folds.")
         self.tuning = Tuning(self.estimator, fixed, choices, data, self.sample, self._is_shown)
         self.estimator, best = self.tuning.best, self.tuning.best_params_
         chosen = ", ".join(

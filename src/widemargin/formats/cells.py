@@ -37,6 +37,11 @@ class Cells:
     def where(self, keep: Array) -> "Cells":
         return Cells(self.names, [c[keep] for c in self.columns], self.lines[keep], self.spelling)
 
+    def without(self, name: str) -> "Cells":
+        names, columns = self.names.copy(), self.columns.copy()
+        del names[self.place(name)], columns[self.place(name)]
+        return Cells(names, columns, self.lines, self.spelling)
+
     def place(self, name: str) -> int:
         """Letter case, spaces and underscores count only where they tell two columns apart."""
         if not self._places:

@@ -267,5 +267,5 @@ def _shapes_agree(value: Any) -> Iterator[bool]:
         model = state.get("_model")
         tables = [getattr(model, name, None) for name in ("vectors", "weights")]
         for rows in (*tables, state.get("landmarks_")):
-            shape = getattr(rows, "shape", ())
+            shape: Any = getattr(rows, "shape", ())
             yield len(shape) != 2 or shape[1] == value.n_features_in_
