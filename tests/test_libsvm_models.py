@@ -24,7 +24,7 @@ LABELS = [[2, 7], [7, 2], [-1, 1], [5, -2, 9, 0]]
 PROBLEMS = [("SVC", labels) for labels in LABELS]
 PROBLEMS += [("NuSVC", [3, 1, 2]), ("OneClassSVM", [1]), ("SVR", []), ("NuSVR", [])]
 MACHINES = ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
-NU = 0.7  # large enough to leave a margin with every kernel
+NU = 0.71  # leaves a margin with every kernel, and a free vector to fix the intercept
 
 
 @pytest.fixture(autouse=True)

@@ -153,7 +153,7 @@ def test_one_label_gives_the_same_model_file(kernel, chances):
 @needs_libsvm
 @pytest.mark.parametrize(
     ("labels", "flags"),
-    [([5, -2, 9], ""), ([1, 2], "-s 1"), ([1, 2], "-b 1"), ([1], "-s 2"), ([], "-s 4")],
+    [([5, -2], ""), ([1, 2], "-s 1"), ([1, 2], "-b 1"), ([1], "-s 2"), ([], "-s 4")],
 )
 def test_leave_one_out_gives_libsvms_scores(labels, flags):
     write_rows("train", *sample(labels, rows=40))

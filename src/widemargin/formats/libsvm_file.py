@@ -170,7 +170,8 @@ def _whole_lines(lines: Iterator[str]) -> Iterator[str]:
 def _read_header(lines: Iterator[str]) -> tuple[dict[str, Any], int]:
     """The fields, and the number of the line that ends them."""
     header: dict[str, Any] = {}
-    places, number = {}, 1
+    places: dict[str, int] = {}
+    number = 1
     for number, line in enumerate(lines, 1):
         name, *words = line.split() or [""]
         if name == "SV":

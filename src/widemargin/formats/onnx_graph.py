@@ -9,6 +9,7 @@ import numpy as np
 from widemargin.runtime.extras import require
 
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
+ROWS = "rows"  # the name of the dimension that is left open
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, with room for the nodes
 
 
@@ -57,16 +58,24 @@ class Tensor:
     def reduce(self, kind: str, axis: int = 1, keep: bool = True) -> "Tensor":
         return self.then(f"Reduce{kind}", np.array([axis]), keepdims=int(keep))
 
+    def clip(self, lowest: float, highest: float) -> "Tensor":
+        return self.then("Clip", _real(lowest), _real(highest))
+
+    def as_column(self) -> "Tensor":
+        return self.then("Unsqueeze", np.array([1]))
+
     def beside(self, *others: "Tensor", axis: int = 1) -> "Tensor":
         return self.then("Concat", *others, axis=axis)
 
     def for_each_row(self, work: Callable[["Tensor"], "Tensor"]) -> "Tensor":
         """The stacked vectors that `work` makes of each row, without a 3-D tensor."""
         body = Graph(self.graph.numbers)
-        row = body.input(f"row{next(body.numbers)}", np.float64, [None])
-        body.output(f"{row.name}_out", work(row), np.float64, [None])
+        row = body.input(body._new().name, np.float64, [None])
+        body.output(body._new().name, work(row), np.float64, [None])
         self.graph.size += body.size
-        return self.then("Scan", body=body.built(), num_scan_inputs=1)
+        padded = self.then("Pad", np.array([0, 0, 1, 0]))  # onnxruntime cannot scan no rows
+        stacked = padded.then("Scan", body=body.built(), num_scan_inputs=1)
+        return stacked.then("Slice", np.array([0]), np.array([-1]))
 
 
 def _real(value: Any) -> Any:
@@ -134,10 +143,12 @@ class Graph:
             self._nodes, f"widemargin{next(self.numbers)}", **self._ends
         )
 
-    def model(self, version: str) -> Any:
+    def model(self, version: str, notes: dict[str, str]) -> Any:
         helper = self._onnx.helper
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
-        return helper.make_model(
+        model = helper.make_model(
             self.built(), opset_imports=opsets, ir_version=IR_VERSION,
             producer_name="widemargin", producer_version=version,
         )  # fmt: skip
+        helper.set_model_props(model, notes)
+        return model
