@@ -8,16 +8,18 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-import widemargin
+from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.kernel_machine import KernelMachine
+from widemargin.estimators.linear import LinearSVC, LinearSVR
+from widemargin.estimators.one_class import OneClassSVM
+from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.kernels.base import Features
 from widemargin.kernels.standard import as_kernel
 from widemargin.problems.expansion import Expansion
 from widemargin.problems.multiclass import scheme_for
 from widemargin.runtime.arrays import Array, Rows, densified
 
-_KERNEL_MACHINES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
-_LINEAR = ("LinearSVC", "LinearSVR")
+_NAMESAKES = {k.__name__: k for k in (SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR)}
 _COPIED = ("n_features_in_", "feature_names_in_", "n_iter_", "class_weight_", "classes_")
 _COPIED_IF_LINEAR = ("coef_", "intercept_")
 _COPIED_IF_KERNEL = ("support_", "shape_fit_", "fit_status_")
@@ -72,18 +74,19 @@ def from_sklearn(fitted: Any, *, probability: bool = True) -> Any:
         ]
         return pipeline
     kinds = (k.__name__ for k in type(fitted).__mro__ if k.__module__.startswith("sklearn.svm"))
-    if (kind := next(kinds, None)) not in _KERNEL_MACHINES + _LINEAR:
+    if (kind := next(kinds, "")) not in _NAMESAKES:
         raise TypeError(f"{type(fitted).__name__} is not an estimator of sklearn.svm.")
     check_is_fitted(fitted)
-    model = getattr(widemargin, str(kind))()
+    model = _NAMESAKES[kind]()
+    has_kernel = isinstance(model, KernelMachine)
     parameters = {k: v for k, v in fitted.get_params(deep=False).items() if k in vars(model)}
     if "probability" in parameters:  # its default is a word in some versions
         parameters["probability"] = probability and parameters["probability"] in (True,)
     model.set_params(**copy.deepcopy(parameters))
-    for name in _COPIED + (_COPIED_IF_LINEAR if kind in _LINEAR else _COPIED_IF_KERNEL):
+    for name in _COPIED + (_COPIED_IF_KERNEL if has_kernel else _COPIED_IF_LINEAR):
         if name in vars(fitted):
             setattr(model, name, copy.deepcopy(getattr(fitted, name)))
-    return model if kind in _LINEAR else _adopt_kernel_machine(model, fitted)
+    return _adopt_kernel_machine(model, fitted) if has_kernel else model
 
 
 def _adopt_kernel_machine(model: Any, fitted: Any) -> Any:

@@ -11,15 +11,17 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-import widemargin
 from widemargin.estimators.adoption import adopt
 from widemargin.estimators.base import Machine
+from widemargin.estimators.classifiers import SVC, NuSVC
+from widemargin.estimators.one_class import OneClassSVM
+from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.formats.files import Location
 from widemargin.formats.libsvm_file import KERNELS, LARGEST_WHOLE, MACHINES, LibsvmFile, kernel_name
 from widemargin.kernels.standard import RBF, Linear, Polynomial, Sigmoid
 from widemargin.runtime.arrays import densified
 
-ESTIMATORS = dict(zip(MACHINES, ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"), strict=True))
+_ESTIMATORS = dict(zip(MACHINES, (SVC, NuSVC, OneClassSVM, SVR, NuSVR), strict=True))
 _KERNEL_TYPES = dict(zip((Linear, Polynomial, RBF, Sigmoid, type(None)), KERNELS, strict=True))
 MOST_FEATURES = 10**8  # of a model in Python, which has a column for every index
 
@@ -54,7 +56,7 @@ def load_libsvm(path: Location, n_features: int | None = None, *, probability: b
 
 
 def _to_estimator(file: LibsvmFile, features: int) -> Any:
-    model = getattr(widemargin, ESTIMATORS[file.svm_type])(kernel=kernel_name(file.kernel_type))
+    model = _ESTIMATORS[file.svm_type](kernel=kernel_name(file.kernel_type))
     model.set_params(**{name: getattr(file, name) for name in KERNELS[file.kernel_type]})
     own = file.vectors
     if file.is_precomputed:
@@ -79,7 +81,7 @@ def _to_file(model: Any) -> LibsvmFile:
     """Two labels are written in reverse, so that LIBSVM's scores have the sign of ours."""
     if reason := _misfit(model):
         raise ValueError(f"LIBSVM's format cannot hold this model: {reason}.")
-    svm_type = next(kind for kind, name in ESTIMATORS.items() if name == type(model).__name__)
+    svm_type = next(name for name, kind in _ESTIMATORS.items() if kind is type(model))
     kernel_type = _KERNEL_TYPES[type(model.kernel_)]
     if model.kernel_ is None:
         vectors = sparse.csr_array(1.0 + model.support_[:, None])
@@ -103,9 +105,10 @@ def _to_file(model: Any) -> LibsvmFile:
 def _misfit(model: Any) -> str:
     if hasattr(model, "preparation") or hasattr(model, "steps"):
         return "it has no place for the scaling and encoding of the columns"
-    if not isinstance(model, Machine) or type(model).__name__ not in ESTIMATORS.values():
+    if type(model) not in _ESTIMATORS.values():
         kind = f"{type(model).__module__.partition('.')[0]}.{type(model).__name__}"
-        return f"{kind} is not among widemargin's {', '.join(ESTIMATORS.values())}"
+        known = ", ".join(own.__name__ for own in _ESTIMATORS.values())
+        return f"{kind} is not among widemargin's {known}"
     if type(model.kernel_) not in _KERNEL_TYPES or np.ndim(getattr(model.kernel_, "gamma", 0)):
         return f"it has no kernel {model.kernel!r}"
     if not hasattr(model, "classes_"):
