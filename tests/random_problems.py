@@ -39,7 +39,9 @@ def draw_rows(rng):
     if rng.random() < 0.2:
         X = X * 10 ** rng.uniform(-2, 2, columns)
     X = (X + pick(rng, 0, 0, 0, 10, 1e4)) * pick(rng, 1, 1, 1, 1, 1e-6, 1e-2, 1e2, 1e5)
-    weights = pick(rng, np.ones(rows), rng.integers(0, 4, rows) * 1.0, 10 ** rng.uniform(-3, 3, rows))
+    weights = pick(
+        rng, np.ones(rows), rng.integers(0, 4, rows) * 1.0, 10 ** rng.uniform(-3, 3, rows)
+    )
     weights[0] = weights[0] or 1.0
     return X.astype(pick(rng, np.float64, np.float64, np.float32)), signal, weights
 
@@ -64,7 +66,9 @@ def draw(seed):
     else:
         spread = X.astype(float).var(axis=0).sum() or 1.0
         kernel = pick(rng, *KERNELS[: -1 if kind == "OneClassSVM" else None])
-        gamma = pick(rng, 1e-4, 0.1, 1, 1, 10, 1e3) / spread ** (0.5 if kernel == "laplacian" else 1)
+        gamma = pick(rng, 1e-4, 0.1, 1, 1, 10, 1e3) / spread ** (
+            0.5 if kernel == "laplacian" else 1
+        )
         if kernel in ("poly", "sigmoid"):
             gamma = pick(rng, 0.01, 1, 10) / ((X.astype(float) ** 2).sum(axis=1).mean() or 1.0)
         options |= {"kernel": kernel, "gamma": gamma, "coef0": pick(rng, 0, 1, -0.5)}
@@ -133,6 +137,9 @@ def check_kernel_model(model, rows, y, weights):
         values = block @ beta
         # What float64 itself cannot resolve, in the check as in the model.
         rounding = 1e-14 * ((np.abs(block) @ np.abs(beta)).max() + np.abs(targets).max())
+        rounding *= 10 if model.kernel == "linear" else 1  # it is w that is kept, and proved
+        if isinstance(model, wm.NuSVR):  # a row's two variables may be large, and cancel
+            rounding += 1e-18 * model.C * weights.max() * np.abs(block).max()
         found = violation(model, targets - values, beta, targets, weights[own])
         assert found <= model.tol + 100 * rounding, f"KKT violation {found:.3g}"
         errors = margins[own, number] - values - model.intercept_[number]
@@ -157,6 +164,9 @@ def check_linear_model(model, rows, y, weights):
         losses = slack.clip(min=0) ** (2 if "squared" in model.loss else 1)
         return (normals**2).sum() / 2 + model.C * (weights @ losses).sum()
 
+    if not is_tube and not np.bincount(y, weights).all():  # that class's machine is a constant
+        assert np.bincount(y, weights)[model.predict(rows)].all()
+        return
     own = objective(model.coef_, model.intercept_)
     sizes = np.abs(X).max(axis=0) @ np.abs(np.atleast_2d(model.coef_)).max(axis=0) + np.abs(y).max()
     rounding = 1e-13 * model.C * weights.sum() * sizes * (1 + sizes * ("squared" in model.loss))

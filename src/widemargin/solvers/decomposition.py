@@ -31,7 +31,7 @@ KEPT_SHARE = 0.8  # of a block, at most, is free entries of the last one
 BLOCK_REDUCTION, WHOLE_REDUCTION = 0.2, 1e-4
 STEPS_PER_ENTRY, FEWEST_STEPS = 4, 2000  # in a round, before shrinking and Newton get a turn
 SHRINK_BELOW = 0.8  # shrink when no more than this share of the active entries would stay
-AUDITS_IN_FLOAT32 = 4
+AUDITS_IN_FLOAT32, MOST_REFRESHES = 4, 3
 FLOAT32_LEEWAY = 100  # how many times `tol` its worst-case error may be; audits mend that much
 MOST_IDLE_ROUNDS = 20  # with no progress, before float32's errors get the blame
 TINY_CYCLES = 1e6  # a matrix this cheap is not worth planning for
@@ -90,7 +90,7 @@ class _Solver:
         self.ages = np.zeros(len(beta), np.int32)
         self.is_stuck = np.zeros(len(steps), np.bool_)
         self.cycles_since_newton, self.smo_cycles = np.zeros(len(steps)), 0.0
-        self.has_looked_up = False
+        self.has_looked_up, self.refreshes = False, 0
         self.record, self.idle_rounds = np.full(len(steps), np.inf), np.zeros(len(steps))
 
     def run(self) -> Solution:
@@ -106,7 +106,7 @@ class _Solver:
                 if (self.noise > self.tolerance).any():
                     self.audit.correct()
             elif self._has_outgrown_float32(busy):
-                self._leave_float32()
+                self._restart_in_float64()
             else:
                 self._round(busy)
 
@@ -137,14 +137,24 @@ class _Solver:
             self.work.wake()
             return False
         is_safe = not self.settings.needs_proof and (self.noise <= self.tolerance).all()
-        if is_safe or not self.work.matrix.is_rough:
+        if is_safe:
             return True
+        if not self.work.matrix.is_rough:
+            # Even float64 keeps the errors of each large change, unless the values are made afresh.
+            has_drifted = (
+                self.refreshes < MOST_REFRESHES and (self.noise > self.tolerance / 100).any()
+            )
+            if has_drifted:
+                self.refreshes += 1
+                self._restart_in_float64()
+                self._measure()
+            return not (has_drifted and self._unfinished().any())
         self.audit.correct()
         self._measure()
         if ((self.violation <= self.tolerance) | (self.steps >= self.step_limit)).all():
             return True
         if self.audit.count >= AUDITS_IN_FLOAT32 or not self._unfinished().any():
-            self._leave_float32()
+            self._restart_in_float64()
         return False
 
     def _is_time_to_look_up(self) -> bool:
@@ -158,7 +168,7 @@ class _Solver:
         is_hovering = (self.idle_rounds > MOST_IDLE_ROUNDS) & (self.violation < 100 * self.noise)
         return self.work.matrix.is_rough and bool(((self.noise > needed) | is_hovering)[busy].any())
 
-    def _leave_float32(self) -> None:
+    def _restart_in_float64(self) -> None:
         self.work.restart(self.work.matrix.exact)
         self.audit.restart()
         self.is_stuck[:] = False

@@ -134,7 +134,9 @@ def write_offers(box: Any, sides: int, entries: Array, offers: Array) -> None:
 
 
 @compiled
-def list_free(box: Any, sides: int, entries: Array, bounds: Array, free: Array, ends: Array) -> None:
+def list_free(
+    box: Any, sides: int, entries: Array, bounds: Array, free: Array, ends: Array
+) -> None:
     """Write the variables that are off their bounds, and where each problem's run of them ends."""
     beta, _, lower, upper, _ = box
     count = ends[0] = 0

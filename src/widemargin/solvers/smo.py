@@ -212,7 +212,10 @@ def _advance(
     """Step on each block as far as its rows allow. Returns whether any rows are now wanted."""
     beta, target, lower, upper, _ = box
     groups, sides, count = middles.shape[1], len(beta) // len(values), 0
-    queue, histogram = np.empty((corners[-1] - corners[0]) // 6 + 1, np.int64), np.empty(BINS, np.int64)
+    queue, histogram = (
+        np.empty((corners[-1] - corners[0]) // 6 + 1, np.int64),
+        np.empty(BINS, np.int64),
+    )
     asked, end = np.empty(len(wanted), np.int64), 0
     for block in range(len(goals)):
         first, size, unit = bounds[block], bounds[block + 1] - bounds[block], goals[block]

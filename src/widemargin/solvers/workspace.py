@@ -124,9 +124,7 @@ class Workspace:
         """The float64 matrix among some entries."""
         rows, stride = Ragged.single(self.rows.items[entries]), padded(len(entries), np.float64)
         out = scratch("square", len(entries) * stride, np.float64)
-        self.matrix.exact.fill(
-            rows, rows, out, np.arange(len(entries)) * stride, team
-        )
+        self.matrix.exact.fill(rows, rows, out, np.arange(len(entries)) * stride, team)
         return out.reshape(-1, stride)[:, : len(entries)].copy()
 
     def exact_values(self, entries: Ragged) -> Array:

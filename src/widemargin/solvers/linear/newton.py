@@ -13,13 +13,14 @@ import numpy as np
 from widemargin.runtime.arrays import Array
 from widemargin.solvers.dual import Settings, Status
 from widemargin.solvers.linear.directions import Directions
-from widemargin.solvers.linear.losses import column_dots
-from widemargin.solvers.linear.problem import Fit, Problem
+from widemargin.solvers.linear.losses import Piecewise, column_dots
+from widemargin.solvers.linear.problem import NOTHING, Fit, Problem
 from widemargin.solvers.linear.rows import RowState
 
 MOST_STEPS = 2000
 NARROWING = 0.25  # of the rounding, each time the anchor moves
 NARROWEST = 1e-9  # relative to the first rounding; rounding errors grow as it narrows
+STIFFEST = 1e7  # a row's curvature over the penalty's, at first; β loses this many digits
 MOST_LINE_STEPS = 40
 MOST_IDLE_STEPS = 20
 INNER_PRECISION = 0.5  # the anchor moves when Newton's decrement is this share of its own move
@@ -29,9 +30,15 @@ THINNEST_MARGIN = 1e-7  # relative to the rows' spread
 
 def newton(problem: Problem, settings: Settings, weights: Array, on_kkt: bool = False) -> Fit:
     """With `on_kkt`, `tol` bounds the KKT violation instead, and `w = Aᵀβ` holds to rounding."""
-    if problem.loss.is_smooth:
-        return _Newton(problem, settings, weights).run()
-    return (_ToKKT if on_kkt else _Rounded)(problem, settings, weights).run()
+    if not problem.loss.is_smooth:
+        return (_ToKKT if on_kkt else _Rounded)(problem, settings, weights).run()
+    fit = _Newton(problem, settings, weights).run()
+    if fit.status != Status.STALLED or not isinstance(problem.loss, Piecewise):
+        return fit
+    # At an extreme cost, β is lost in the rounding of the scores. An anchor keeps it.
+    second = _Rounded(problem, settings, 0 * weights).run()
+    best = min(fit, second, key=lambda fit: (fit.status, fit.objective.sum()))
+    return replace(best, steps=fit.steps + second.steps)
 
 
 class _Newton:
@@ -47,7 +54,10 @@ class _Newton:
     def run(self) -> Fit:
         limit = MOST_STEPS if self.settings.max_steps is None else self.settings.max_steps
         while True:
-            self.pulled = self.rows.respond()
+            is_stale = self.idle_steps == MOST_IDLE_STEPS // 4  # perhaps the running sums are
+            if is_stale:
+                self.rows.place(self.weights)
+            self.pulled = self.rows.respond(afresh=is_stale)
             if fit := self._review():
                 return fit
             if self.steps == limit or self.idle_steps > MOST_IDLE_STEPS:
@@ -73,13 +83,13 @@ class _Newton:
         """The fit, if it is finished. The gap from the running sums is cheap, but needs proof."""
         self.objective = self.problem.objective(self.weights, self.rows)
         gap = self.objective - self.problem.dual_objective(self.rows, self.pulled)
-        gap = np.where(np.isfinite(gap), gap / (self.objective + 1e-300), np.inf)
+        gap = np.where(np.isfinite(gap), gap / (self.objective + NOTHING), np.inf)
         self.settings.progress.gap(gap.max(), self.settings.tol)
         self.busy &= gap > self.settings.tol
         if self.busy.any():
             return None
         fit = self._last_fit(Status.STALLED)
-        self.busy = ~(fit.gap <= self.settings.tol * fit.objective)
+        self.busy = ~(fit.gap <= self.settings.tol * (fit.objective + NOTHING))
         if not fit.status:
             return fit
         self.pulled = self.rows.respond(afresh=True)
@@ -100,6 +110,8 @@ class _Rounded(_Newton):
             residuals, costs = self.rows.residual_sums()
             self.softness *= np.divide(residuals, costs, np.ones(len(costs)), where=residuals > 0)
         self.narrowest = NARROWEST * self.softness
+        stiffness = problem.pooled(self.rows.stiffness()) / problem.operator.rows
+        self.softness = np.maximum(self.softness, stiffness / STIFFEST)
         self.rows.soften(self.softness, ~self.busy)
 
     def _review(self) -> Fit | None:
@@ -141,13 +153,21 @@ class _Rounded(_Newton):
 
 
 class _ToKKT(_Rounded):
+    _is_fresh = False
+
     def _review_solved(self) -> Fit | None:
         violation = self._violation().max()
         self.settings.progress.gap(violation, self.settings.tol)
         if not self.steps or violation > self.settings.tol:
             return None
         change, score = self.rows.largest_sizes()
-        return self._last_fit(Status.CONVERGED) if change <= 1e-9 * (1 + score) else None
+        if change > 1e-9 * (1 + score):
+            return None
+        if self._is_fresh:
+            return self._last_fit(Status.CONVERGED)
+        # The running sum for `Aᵀβ` still holds the rounding errors of the first, large steps.
+        self.pulled, self._is_fresh = self.rows.respond(afresh=True), True
+        return None
 
     def _is_too_round(self) -> Array:
         return self._violation() > self.settings.tol
@@ -173,11 +193,14 @@ def line_search(
         for _ in range(MOST_LINE_STEPS):
             slope, curvature = rows.along(steps)
             slope = problem.pooled(slope + linear + steps * quadratic)
-            searching &= ~(np.abs(slope) <= LINE_PRECISION * decrement)
+            curvature = problem.pooled(curvature + quadratic)
+            # A small slope alone may lie on a long, gentle rise far beyond the lowest point.
+            is_near = slope <= 2 * LINE_PRECISION * steps * curvature
+            searching &= ~(is_near & (np.abs(slope) <= LINE_PRECISION * decrement))
             if not searching.any():
                 return steps
             low, high = np.where(slope < 0, steps, low), np.where(slope < 0, high, steps)
-            guess = steps - slope / problem.pooled(curvature + quadratic)
+            guess = steps - slope / curvature
             middle = np.where(low > 0, np.minimum(np.sqrt(low * high), 4 * low), high / 4)
             is_inside = (
                 (low < guess)

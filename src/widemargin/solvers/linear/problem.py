@@ -15,6 +15,9 @@ from widemargin.solvers.linear.losses import Loss, Piecewise, column_dots, colum
 from widemargin.solvers.linear.rows import RowState
 
 
+NOTHING = 1e-100  # where the optimum is zero, no relative gap ever closes
+
+
 @dataclass(frozen=True)
 class Fit:
     """Each array has a column, or a value, for each problem."""
@@ -30,7 +33,7 @@ class Fit:
     def relative_gap(self) -> float:
         known = np.isfinite(self.objective) & (self.objective > 0)
         ratio = np.divide(
-            self.gap, self.objective, np.where(self.gap > 0, np.inf, 0.0), where=known
+            self.gap, self.objective + NOTHING, np.where(self.gap > 0, np.inf, 0.0), where=known
         )
         return float(ratio.max())
 

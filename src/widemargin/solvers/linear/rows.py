@@ -30,7 +30,7 @@ class RowState:
     def __init__(self, operator: Operator, loss: Loss, team: Team) -> None:
         self.operator, self.team = operator, team
         self.loss: Any = loss
-        self.beta = np.zeros(loss.targets.shape)
+        self.beta: Array = np.zeros(loss.targets.shape)
         self._pulled = np.zeros((operator.width, self.beta.shape[1]))
         self._grams: dict[int, tuple[Array, Array]] = {}
 
@@ -93,6 +93,10 @@ class RowState:
         return np.array(
             [column_dots(costs, np.abs(self.loss.targets - self.scores)), column_sums(costs)]
         )
+
+    def stiffness(self) -> Array:
+        """The total over the rows of cost times squared length."""
+        return column_sums(self.operator.transposed_times(self.loss.costs, self.team, squared=True))
 
     def soften(self, softness: Array, moving: Array) -> None:
         """Also move the anchors of some columns to β."""
