@@ -84,8 +84,15 @@ def test_scaling_is_learned_inside_each_fold():
     theirs = GridSearchCV(pipeline, grid, scoring="roc_auc").fit(X, y)
     assert_same_search(ours, theirs)
     np.testing.assert_allclose(ours.margins(X), theirs.decision_function(X), atol=1e-5)
-    assert SVCCV(scale="auto").fit(X[1:], y[1:]).best_params_["scale"]
     assert SVCCV(scale=True, kernel=RBF(columns=["a", "b"])).fit(X, y).best_score_ > 0.8
+
+
+def test_auto_scales_where_that_scores_better():
+    """The boundary must be curved: a linear machine does as well on unscaled columns."""
+    X, y = make_moons(200, noise=0.15, random_state=0)
+    search = SVCCV(scale="auto").fit(X * [1, 1000], y)
+    assert search.best_params_["scale"]
+    assert search.best_score_ > SVCCV().fit(X * [1, 1000], y).best_score_ + 0.05
 
 
 @pytest.mark.parametrize("kernel", ["precomputed", "linear"])

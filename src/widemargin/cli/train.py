@@ -25,7 +25,7 @@ from widemargin.runtime.extras import require
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 20_000
 REFIT_ABOVE = 0.05  # a smaller share of the rows is not worth a second fit
-ALREADY_TUNED = " Tuning found no better setting, so expect more from the data than from another."
+ALREADY_TUNED = " Tuning found no better setting, so better data is the likelier gain."
 
 
 def run(
