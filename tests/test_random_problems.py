@@ -6,6 +6,7 @@ from widemargin import LinearSVC
 
 # Merged copies near their bound, extreme costs, overshooting line searches and drifting sums.
 ONCE_WRONG = [143, 511, 533, 648, 919, 1031, 1093, 1396, 1535, 1690, 2132, 4012, 5569, 7580, 8192]
+ONCE_WRONG += [10187, 11957, 12016]  # a hard margin's two classes; float32 near the centre
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))

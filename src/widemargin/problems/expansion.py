@@ -126,7 +126,8 @@ class _Scorer:
         rough, exact = (self._apply(m, probes, Team()) for m in (matrix.fast, matrix))
         rate = SAFETY * rounding.error_rate(rough, exact, matrix.sensitivity[probes, None])
         limit = self._tolerance / max(rate, np.finfo(float).tiny ** 0.5)
-        return limit if limit > matrix.sensitivity.min() else 0.0
+        # A row near the centre is no safer than most, since its error comes from the vectors.
+        return limit if limit > np.median(matrix.sensitivity[probes]) else 0.0
 
     def _chunk_scores(self, X: Rows, may_round: bool, team: Team) -> Array:
         if self._kernel is None:

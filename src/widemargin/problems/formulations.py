@@ -206,7 +206,8 @@ class HardMargin(_NearestHulls):
 
     def duals(self, tasks: Tasks) -> Duals:
         unbounded = np.full(len(tasks.targets), np.inf)
-        return self._duals(tasks, unbounded, np.ones(len(tasks.rows.sizes)))
+        duals = self._duals(tasks, unbounded, np.ones(len(tasks.rows.sizes)))
+        return replace(duals, unit=0.5)  # one class's violation may add to the other's
 
     def primal_loss(self, tasks: Tasks) -> Loss:
         return Piecewise(tasks.targets[:, None], np.ones((len(tasks.targets), 1)), is_hard=True)
@@ -222,7 +223,11 @@ class HardMargin(_NearestHulls):
         gave_up = (solution.status == Status.STALLED) & overlap
         if (gave_up | (solution.status == Status.NO_MARGIN)).any():
             raise ValueError(INSEPARABLE)
-        return super().machines(duals, solution)
+        levels = solution.levels
+        both = (solution.highest - levels).max(axis=1) + (levels - solution.lowest).max(axis=1)
+        violation, margin = solution.violation.copy(), (levels[:, 1] - levels[:, 0]) / 2
+        np.divide(both, margin, violation, where=np.isfinite(violation))
+        return super().machines(duals, replace(solution, violation=violation))
 
 
 @dataclass(frozen=True)

@@ -75,12 +75,23 @@ class LinearTrainer(Trainer):
                 )
                 better = _by_newton(self._operator, formulation, tasks.part(part), own)
                 better.steps[:] += machines.steps[part]
+                if not better.status[0] and self._is_adrift(better, tasks.part(part), own):
+                    trial = replace(own, max_steps=patience)
+                    polished = self._by_smo(formulation, tasks.part(part), trial, better.coefficients)
+                    better = better if polished.status[0] else polished
                 machines.put(part, tasks.entries_of(part), better)
 
             with single_threaded_blas():
                 settings.team.map(finish, unfinished)
         machines.intercepts[:] -= self._may_centre * machines.normals @ table.centre
         return machines
+
+    def _is_adrift(self, machine: Machines, task: Tasks, settings: Settings) -> bool:
+        """Whether `Σ β x` gives other scores than Newton's w does, by a good share of `tol`."""
+        table = self._operator.take(task.rows.items)
+        drift = table.transposed_times(machine.coefficients[:, None], settings.team)
+        drift[:-1, 0], drift[-1] = drift[:-1, 0] - machine.normals[0], 0
+        return bool(np.ptp(table.times(drift, settings.team)) > settings.tol / 10)
 
     def _by_smo(
         self, formulation: Formulation, tasks: Tasks, settings: Settings, start: Array | None

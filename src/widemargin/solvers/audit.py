@@ -66,7 +66,9 @@ class Audit:
         is_probe = np.zeros(len(support.items), np.bool_)
         is_probe[rounding.evenly_spaced(len(is_probe))] = True
         probes = support.where(is_probe)
-        scales = self._sensitivity * entries.spread(np.sqrt(self._travel))
+        # A row near the centre is no safer than most, since its error comes from the others.
+        usual = np.sort(self._sensitivity[probes.items])[len(probes.items) // 2 :][:1].sum()
+        scales = np.maximum(self._sensitivity, usual) * entries.spread(np.sqrt(self._travel))
         rough, exact = values[probes.items, 0], work.exact_values(probes)[:, 0]
         # Earlier audits mended the probes but not the rest, so the rate may only rise.
         rate = SAFETY * rounding.error_rate(rough, exact, scales[probes.items])

@@ -114,7 +114,7 @@ class _Solver:
         """Find the violation among the active entries, and how small it has to be."""
         self.audit.find_extremes()
         self.violation = (self.highest - self.lowest).max(axis=1, initial=0.0)
-        self.unit = self._margin() if self.duals.has_free_margin else self.duals.unit
+        self.unit = self.duals.unit * (self._margin() if self.duals.has_free_margin else 1.0)
         self.tolerance = self.settings.tol * self.unit
         self.noise = self.audit.noise()
 

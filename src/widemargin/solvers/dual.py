@@ -34,7 +34,7 @@ class Duals:
     sums: Array  # (problems, groups)
     #: Whether `tol` is relative to the margin, which is half the distance between two levels.
     has_free_margin: bool = False
-    #: What `tol` is otherwise relative to.
+    #: What else `tol` is relative to.
     unit: float = 1.0
 
     def box(self, beta: Array) -> tuple[Array, ...]:
