@@ -59,7 +59,8 @@ class _Search(Machine):
 
     def _template(self) -> Any:
         """The plain estimator with every parameter that is not searched."""
-        own = {k: v for k, v in vars(self).items() if k in signature(self._plain).parameters}
+        names = signature(self._plain).parameters
+        own = {name: value for name, value in vars(self).items() if name in names}
         is_auto = isinstance(self.kernel, str) and self.kernel == "auto"
         return self._plain(**own | {"kernel": "rbf" if is_auto else self.kernel})
 
