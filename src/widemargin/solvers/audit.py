@@ -3,7 +3,7 @@
 A value's error grows with its row's sensitivity and with the distance that β has travelled. An
 audit measures the rate on a few probes, and then works out again in float64 each value that is
 within its error of setting the KKT violation. Where that is cheap, it does so for every value that
-adds to the duality gap.
+adds to the objective or the duality gap.
 """
 
 from typing import Any
@@ -62,7 +62,8 @@ class Audit:
         if not work.matrix.is_rough:
             return
         self.count += 1
-        support = entries.where(work.coefficients(entries.items)[:, 0] != 0)
+        is_support = work.coefficients(entries.items)[:, 0] != 0
+        support = entries.where(is_support)
         is_probe = np.zeros(len(support.items), np.bool_)
         is_probe[rounding.evenly_spaced(len(is_probe))] = True
         probes = support.where(is_probe)
@@ -76,7 +77,9 @@ class Audit:
         doubt = self._error_rate * scales
 
         self.find_extremes()
-        chosen = entries.where(self.contenders(entries, self.lowest, self.highest, doubt))
+        chosen = entries.where(
+            is_support | self.contenders(entries, self.lowest, self.highest, doubt)
+        )
         if support.sizes @ chosen.sizes * work.matrix.exact.cost > AFFORDABLE_CYCLES:
             chosen = entries.where(self.contenders(entries, self.highest, self.lowest, doubt))
         while len(chosen.items):  # an extreme that gives way may bring others into question
