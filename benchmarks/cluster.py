@@ -15,6 +15,7 @@ from common import load, main, row
 from distributed import Client, Future, LocalCluster, wait
 
 import widemargin as wm
+from widemargin.backends import spread_matrix
 from widemargin.runtime.cluster import Cluster
 
 SHARE = float(os.environ.get("BENCHMARK_SHARE", "1"))  # of the rows, for a quick trial
@@ -26,7 +27,7 @@ def workers(count, memory_limit="auto"):
     with (
         LocalCluster(
             n_workers=count, threads_per_worker=1, memory_limit=memory_limit, host="127.0.0.1",
-            dashboard_address=None, silence_logs=40,
+            dashboard_address=None, silence_logs=50,
         ) as cluster,
         Client(cluster) as client,
     ):  # fmt: skip
@@ -35,14 +36,16 @@ def workers(count, memory_limit="auto"):
 
 @contextmanager
 def traffic():
-    """Count rounds of products, trips, tasks, and the bytes of the tasks and of their results."""
+    """Count rounds, their kernel values, trips, tasks, and the bytes of tasks and of results."""
     counts, submit, gather = Counter(), Cluster.map, Cluster.gather
 
     def size(values):
         return len(pickle.dumps([v for v in values if not isinstance(v, Future | list)]))
 
     def counted_map(cluster, function, *columns, **options):
-        counts["rounds"] += dask.utils.funcname(function) == "_product"
+        if getattr(function, "func", None) is spread_matrix._product:
+            sources, bounds = function.args[2], columns[2]
+            counts.update(rounds=1, values=sum(int(sources.sizes @ np.diff(b)) for b in bounds))
         counts["tasks"] += len(columns[0])
         counts["out"] += sum(size([function, *task]) for task in zip(*columns, strict=True))
         return submit(cluster, function, *columns, **options)
@@ -68,7 +71,7 @@ def noisy_shells(rows, columns, seed=0):
 
 
 def shells():
-    return wm.SVC(), *noisy_shells(int(110_000 * SHARE), 100)
+    return wm.SVC(), *noisy_shells(int(100_000 * SHARE), 100)
 
 
 def covtype():
@@ -92,42 +95,32 @@ def timed(model, X, y):
 
 
 def speed(problem):
-    """Rows: where, seconds, objective. The client has as many threads as there are workers."""
+    """Rows: where, seconds, objective. On a cluster, the client always has two threads."""
     model, X, y = problem()
     for count in (1, 2):
-        row(
-            f"{problem.__name__}, {count} threads",
-            timed(model.set_params(n_jobs=count), X, y),
-            f"{model.objective_:.7g}",
-        )
+        seconds = timed(model.set_params(n_jobs=count), X, y)
+        row(f"{problem.__name__}, threads: {count}", seconds, f"{model.objective_:.7g}")
+    for count in (1, 2):
         with workers(count) as client:
-            row(
-                f"{problem.__name__}, {count} workers",
-                timed(model, spread(client, X), y),
-                f"{model.objective_:.7g}",
-            )
+            seconds = timed(model, spread(client, X), y)
+        row(f"{problem.__name__}, workers: {count}", seconds, f"{model.objective_:.7g}")
 
 
 def rounds():
-    """Rows: job, rounds or Newton steps, trips, tasks, MB out and back in each round or step."""
-    _, X, y = shells()
-    jobs = [shells(), covtype()]
-    jobs += [
-        (model, X, y) for model in (wm.LinearSVC(), wm.LinearSVC(loss="hinge"), wm.LandmarkSVC())
-    ]
+    """Rows: job, rounds, trips, tasks, MB out and back a round, kernel values made on workers.
+
+    A round of a linear solver is one trip.
+    """
+    _, X, y = job = shells()
+    linear = (wm.LinearSVC(), wm.LinearSVC(loss="hinge"), wm.LandmarkSVC(landmarks=X[:500]))
     with workers(2) as client:
-        for model, X, y in jobs:
+        for model, rows, labels in [job, covtype(), *((model, X, y) for model in linear)]:
             with traffic() as counts:
-                model.fit(spread(client, X), y)
-            steps = counts["rounds"] or model.n_iter_
-            sizes = (counts[way] / steps / MB for way in ("out", "back"))
-            row(
-                f"{model}, {len(y):,} × {X.shape[1]}",
-                steps,
-                counts["trips"],
-                counts["tasks"],
-                *sizes,
-            )
+                model.fit(spread(client, rows), labels)
+            count = counts["rounds"] or counts["trips"]
+            sizes = (counts[way] / count / MB for way in ("out", "back"))
+            name = f"{type(model).__name__}, {len(labels):,} × {rows.shape[1]}"
+            row(name, count, counts["trips"], counts["tasks"], *sizes, float(counts["values"]))
 
 
 @contextmanager
@@ -160,7 +153,7 @@ def memory():
     """
     held_out = noisy_shells(10_000, 40, seed=1000)
     with workers(4, "1500MB"):
-        for chunks in (8, 16, 32):
+        for chunks in (8, 32):
             X, y = made_on_workers(chunks, int(160_000 * SHARE), 40)
             wait([X, y])
             for model in (wm.LinearSVC(), wm.LandmarkSVC(100, gamma=0.005)):

@@ -15,7 +15,6 @@ def local_cluster(workers=2, **options):
     with (
         LocalCluster(
             n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             silence_logs=50, **options,
         ) as cluster,
         Client(cluster) as client,

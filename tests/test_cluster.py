@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from clusters import chunked, local_cluster, wait_until
+from distributed import get_worker
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import blobs, classifier_violation, dense, waves
@@ -90,17 +91,17 @@ def test_the_one_machine_model(model, container):
         wm.SVR(kernel="linear", **EXACT),
         wm.OneClassSVM(kernel="linear", **EXACT),
         wm.MultipleKernelSVR(**EXACT),
-        wm.LinearSVC(loss="hinge", **PRIMAL),
+        wm.LinearSVC(loss="hinge", tol=1e-5),
         wm.LinearSVC(loss="logistic", intercept_scaling=2, **PRIMAL),
         wm.LinearSVC("l1", fit_intercept=False, **PRIMAL),
-        wm.LinearSVC(multi_class="crammer_singer", **PRIMAL),
-        wm.LinearSVR(**PRIMAL),
+        wm.LinearSVC(multi_class="crammer_singer", tol=1e-5),
+        wm.LinearSVR(tol=1e-5),
         wm.LandmarkSVC(10, landmarks="kmeans", penalty="l2", **PRIMAL),
     ],
     ids=repr,
 )
 def test_other_routes(model):
-    X, y, _ = data_for(model)
+    X, y, _ = data_for(model, classes=2 if getattr(model, "loss", "") == "hinge" else 3)
     X += 1
     assert_same(clone(model).fit(chunked(X, SIZES), y), clone(model).fit(X, y), X, 1e-2)
 
@@ -129,6 +130,29 @@ def test_a_tall_problem_in_many_chunks_and_its_warm_start():
     model, rows = wm.LinearSVC(warm_start=True, **PRIMAL), da.from_array(X + 1e6, (1700, -1))
     assert_same(spread := clone(model).fit(rows, y), model.fit(X + 1e6, y), X + 1e6)
     assert spread.fit(rows, y).n_iter_ == 0
+
+
+@pytest.mark.parametrize("model", [wm.LinearSVC(), wm.LinearSVC("l1")], ids=repr)
+def test_nothing_as_long_as_the_rows_reaches_the_client(model, monkeypatch):
+    X, y = blobs(0, 10_000)
+    gather, sizes = Cluster.gather, []
+
+    def measured(cluster, futures):
+        sizes.append(len(pickle.dumps(results := gather(cluster, futures))))
+        return results
+
+    monkeypatch.setattr(Cluster, "gather", measured)
+    assert clone(model).fit(chunked(X, [5000] * 2), chunked(y, [5000] * 2)).score(X, y) > 0.8
+    assert max(sizes) < len(y) / 2
+
+
+def test_each_round_runs_where_its_rows_are(client):
+    homes = sorted(client.nthreads())
+    chunks = [client.submit(np.ones, 10, workers=[home], pure=False) for home in homes]
+    with Cluster() as cluster:
+        cluster.gather(chunks)
+        for turn in [1, -1] * 10:
+            assert cluster.run(lambda _: get_worker().address, chunks[::turn]) == homes[::turn]
 
 
 def test_a_hard_margin():

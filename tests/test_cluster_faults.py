@@ -20,7 +20,7 @@ from widemargin.runtime.cluster import Cluster, ClusterError
 
 X, y = blobs(0, 8000, noise=1)
 ROWS = chunked(X, [2000] * 4)
-MODELS = [wm.SVC(), wm.LinearSVC(loss="logistic", tol=1e-9)]
+MODELS = [wm.SVC(tol=1e-5), wm.LinearSVC(loss="logistic", tol=1e-9)]
 IMPATIENT = {"distributed.comm.timeouts.connect": "2s"}
 
 

@@ -46,7 +46,7 @@ class SpreadMatrix(KernelMatrix):
         return self._exact
 
     @cached_property
-    def fast(self) -> KernelMatrix:  # type: ignore[override]
+    def fast(self) -> KernelMatrix:
         if not self._suits_float32 or self.dtype == np.float32:
             return self
         twin = copy.copy(self)
@@ -87,8 +87,8 @@ class SpreadMatrix(KernelMatrix):
         numbers, X, _ = self._fetch(sources.items, team)
         is_cheap = sources.sizes @ targets.sizes * self.cost < CYCLES_OF_A_TRIP
         if is_cheap and _among(targets.items, numbers).all():
-            matrix, *places = self._here(sources, targets, team)
-            return matrix.product(*places, coefficients, team)
+            matrix, *here = self._here(sources, targets, team)
+            return matrix.product(*here, coefficients, team)
         distinct, own = np.unique(sources.items, return_inverse=True)
         job = (
             self.dtype,
@@ -98,8 +98,8 @@ class SpreadMatrix(KernelMatrix):
         )
         places, shares = self._shared_out(targets)
         parts = self._X.cluster.run(partial(_product, *job), *shares)
-        for own, part in zip(places, parts, strict=True):
-            products[own] = part
+        for place, part in zip(places, parts, strict=True):
+            products[place] = part
         return products
 
     def _shared_out(self, targets: Ragged) -> tuple[list[Array], tuple[list[Any], ...]]:

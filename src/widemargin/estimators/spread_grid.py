@@ -29,7 +29,8 @@ class SpreadGrid(Grid):
         y, sample_weight, groups = (
             v if v is None else np.asarray(v) for v in (y, sample_weight, groups)
         )
-        super().__init__(search, *cluster.gather([self._whole]), y, sample_weight, groups, settings)
+        (X,) = cluster.gather([self._whole])
+        super().__init__(search, X, y, sample_weight, groups, settings)
 
     def _evaluate(
         self, folds: list[Fold], points: list[dict[str, Any]], settings: Settings
