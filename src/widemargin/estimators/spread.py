@@ -171,7 +171,7 @@ def _on_chunk(name: str, example: Array, model: Any, chunk: Any) -> Array:
 
 
 def computed(value: Any) -> Any:
-    return value.compute() if is_dask(value) else value
+    return as_scipy(value.compute()) if is_dask(value) else value
 
 
 class Classifier(ClassifierMixin):

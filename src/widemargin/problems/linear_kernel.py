@@ -77,7 +77,9 @@ class LinearTrainer(Trainer):
                 better.steps[:] += machines.steps[part]
                 if not better.status[0] and self._is_adrift(better, tasks.part(part), own):
                     trial = replace(own, max_steps=patience)
-                    polished = self._by_smo(formulation, tasks.part(part), trial, better.coefficients)
+                    polished = self._by_smo(
+                        formulation, tasks.part(part), trial, better.coefficients
+                    )
                     better = better if polished.status[0] else polished
                 machines.put(part, tasks.entries_of(part), better)
 
@@ -155,7 +157,9 @@ class SpreadLinearTrainer(Trainer):
         )
 
 
-def _by_newton(table: Operator, formulation: Formulation, task: Tasks, settings: Settings) -> Machines:
+def _by_newton(
+    table: Operator, formulation: Formulation, task: Tasks, settings: Settings
+) -> Machines:
     """The proof uses Newton's own w: with bad scaling, `Σ β x` cancels too badly to rebuild it."""
     loss, duals = formulation.primal_loss(task), formulation.duals(task)
     assert loss is not None

@@ -14,7 +14,6 @@ from widemargin.solvers.dual import Status
 from widemargin.solvers.linear.losses import Loss, Piecewise, column_dots, column_sums
 from widemargin.solvers.linear.rows import RowState
 
-
 NOTHING = 1e-100  # where the optimum is zero, no relative gap ever closes
 
 

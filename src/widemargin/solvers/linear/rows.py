@@ -31,7 +31,7 @@ class RowState:
         self.operator, self.team = operator, team
         self.loss: Any = loss
         self.beta: Array = np.zeros(loss.targets.shape)
-        self._pulled = np.zeros((operator.width, self.beta.shape[1]))
+        self._pulled = np.zeros((operator.width, loss.targets.shape[1]))
         self._grams: dict[int, tuple[Array, Array]] = {}
 
     def place(self, weights: Array) -> None:
