@@ -52,7 +52,10 @@ def small_blocks(monkeypatch):
 
 
 def assert_same_model(model, device, X, y, **options):
-    here, there = clone(model).fit(X, y), clone(model).set_params(device=device, **options).fit(X, y)
+    here, there = (
+        clone(model).fit(X, y),
+        clone(model).set_params(device=device, **options).fit(X, y),
+    )
     np.testing.assert_allclose(there.margins(X), here.margins(X), atol=30 * model.tol)
     assert getattr(there, "kkt_violation_", 0) <= model.tol
 
@@ -140,7 +143,9 @@ def test_probabilities_and_landmark_features(device, small_blocks):
     X, y = blobs(3, 300, classes=3)
     here, there = (wm.SVC(probability=True, device=name).fit(X, y) for name in ("cpu", device))
     np.testing.assert_allclose(there.predict_proba(X), here.predict_proba(X), atol=0.02)
-    here, there = (wm.LandmarkFeatures(20, device=name).fit_transform(X) for name in ("cpu", device))
+    here, there = (
+        wm.LandmarkFeatures(20, device=name).fit_transform(X) for name in ("cpu", device)
+    )
     np.testing.assert_allclose(there, here, atol=1e-12)
 
 
@@ -150,7 +155,9 @@ def test_searches(device, small_blocks, kind):
     search = kind(Cs=[0.3, 3], gammas=[0.1, 1], cv=3, tol=1e-4)
     here, there = (clone(search).set_params(device=name).fit(X, y) for name in ("cpu", device))
     for name in ("mean_test_score", "std_test_score"):
-        np.testing.assert_allclose(there.cv_results_[name][:4], here.cv_results_[name][:4], atol=3e-3)
+        np.testing.assert_allclose(
+            there.cv_results_[name][:4], here.cv_results_[name][:4], atol=3e-3
+        )
     assert there.best_estimator_.device == device
 
 

@@ -13,9 +13,9 @@ from scipy import sparse
 from sklearn.metrics import pairwise
 
 from widemargin.backends.cache import ActiveMatrix
+from widemargin.backends.choice import matrix_of
 from widemargin.backends.duplicates import find_copies
 from widemargin.backends.stored import StoredMatrix
-from widemargin.backends.choice import matrix_of
 from widemargin.backends.tiles import padded
 from widemargin.kernels import RBF, Laplacian, Linear, Perceptron, Polynomial, Sigmoid
 from widemargin.kernels.base import describe

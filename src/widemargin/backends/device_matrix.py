@@ -40,7 +40,7 @@ class DeviceMatrix(TiledMatrix):
     @property
     def is_costly(self) -> bool:
         rows = self.sources
-        return not rows.is_resident or rows.width >= COSTLY_WIDTH or rows.takes_differences.any()
+        return not rows.is_resident or rows.width >= COSTLY_WIDTH or any(rows.takes_differences)
 
     def keep_values(self) -> None:
         rows, size = self.sources, self.sources.count**2 * np.dtype(self.dtype).itemsize
@@ -89,7 +89,7 @@ class DeviceMatrix(TiledMatrix):
 
     def fill(self, sources: Ragged, targets: Ragged, out: Array, starts: Array, team: Team) -> None:
         device = self.device
-        for segment in (sources.sizes * targets.sizes).nonzero()[0]:
+        for segment in (sources.sizes * targets.sizes).nonzero()[0].tolist():
             across = device.upload(targets.segment(segment)[None])
             places, end = np.arange(across.shape[1]), sources.bounds[segment + 1]
             step = max(1, self.sources.tile_values // len(places))
@@ -141,7 +141,11 @@ class DeviceMatrix(TiledMatrix):
 
     def _needed_columns(self, sources: Tensor, targets: Tensor) -> Array | None:
         """Sparse rows that are too wide to keep are made dense on these columns alone."""
-        if not self.sources.layout.is_sparse or self.sources.is_resident or self.targets.is_resident:
+        if (
+            not self.sources.layout.is_sparse
+            or self.sources.is_resident
+            or self.targets.is_resident
+        ):
             return None
         combine = np.union1d if self.sources.takes_differences.any() else np.intersect1d
         return combine(self.sources.columns_in_use(sources), self.targets.columns_in_use(targets))

@@ -48,7 +48,9 @@ class DeviceRows(PackedRows):
         self.tile_values = int(np.clip(free // (8 * TILES_IN_MEMORY), SMALLEST_TILE, LARGEST_TILE))
         self._largest_offsets = np.abs(embedding.packed.offsets).max(axis=0)
         # An offset is divided by this and met by it, so that it is about as large as a value.
-        self._balance = _power_of_two(np.sqrt(self._largest_offsets)) if balance is None else balance
+        self._balance = (
+            _power_of_two(np.sqrt(self._largest_offsets)) if balance is None else balance
+        )
         self._operands: dict[Role, Tensor] = {}
         #: The whole kernel matrix among these rows, for each dtype in which it is kept.
         self.kept: dict[Any, Tensor] = {}
@@ -132,7 +134,9 @@ class DeviceRows(PackedRows):
         values = self.values(numbers, columns)[:, first:end]
         if self.takes_differences[measure]:
             return values.float() if role.dtype == np.float32 else values
-        offsets = self.embedding.packed.offsets[slice(None) if numbers is None else numbers, measure]
+        offsets = self.embedding.packed.offsets[
+            slice(None) if numbers is None else numbers, measure
+        ]
         extra = np.zeros((len(offsets), 2 + -(end - first + 2) % ALIGNMENT))
         is_source, balance = role.factor is not None, self._balance[measure]
         extra[:, int(is_source)], extra[:, int(not is_source)] = offsets / balance, balance

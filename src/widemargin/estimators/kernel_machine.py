@@ -161,7 +161,7 @@ class BoundaryMachine(KernelMachine):
             return squeezed(scores / self._norms)
 
     @cached_property
-    def _norms(self) -> Array:
+    def _norms(self) -> Array:  # type: ignore[override]
         """A fit sets these. A model that was adopted works them out when they are first needed."""
         model = self._model
         if isinstance(model, Affine):

@@ -101,7 +101,9 @@ class _Scorer:
 
     def scores(self, X: Rows, team: Team, then: Callable[[Array], Array]) -> Array:
         count, cycles = X.shape[0], X.shape[0] * self._cost
-        width = max(X.nnz // count if sparse.issparse(X) else X.size // count, len(self._intercepts))
+        width = max(
+            X.nnz // count if sparse.issparse(X) else X.size // count, len(self._intercepts)
+        )
         size = min(4096, max(256, CHUNK_VALUES // width // 128 * 128))
         size = max(size, DEVICE_CHUNK_VALUES // width) if team.device else size
         is_large = cycles > SMALL_JOB_CYCLES and self._largest_safe_sensitivity > 0

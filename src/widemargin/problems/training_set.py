@@ -25,7 +25,6 @@ from widemargin.runtime.compiler import compiled
 from widemargin.runtime.threads import Team
 from widemargin.solvers.dual import Settings
 
-
 ROUNDING = 1e-14
 
 

@@ -58,7 +58,7 @@ class Ragged(NamedTuple):
         return Ragged(self.items[kept], kept.searchsorted(self.bounds))
 
     def padded(self, segments: Array | None = None, length: int = 0) -> tuple[Array, Array]:
-        """A row of places in `items` for each segment, and which are not repeats that fill it up."""
+        """A row of places in `items` for each segment, and which of them are not padding."""
         chosen = slice(None) if segments is None else segments
         firsts, ends = self.bounds[:-1][chosen, None], self.bounds[1:][chosen, None]
         places = firsts + np.arange(length or (ends - firsts).max())

@@ -51,7 +51,7 @@ class Device:
 
     def upload(self, array: Array) -> Tensor:
         """It does not wait for earlier work on the device."""
-        tensor = self.torch.from_numpy(np.require(array, requirements="CW"))
+        tensor = self.torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor.to(self.place, non_blocking=True, copy=True)
 
     def download(self, tensor: Tensor) -> Array:

@@ -13,6 +13,7 @@ from widemargin.backends.device_matrix import DeviceMatrix
 from widemargin.backends.matrix import OVERFLOW, KernelMatrix
 from widemargin.backends.tiles import padded
 from widemargin.runtime.arrays import Array, Ragged
+from widemargin.runtime.device import Tensor
 from widemargin.solvers import selection
 from widemargin.solvers.dual import Duals, Settings
 from widemargin.solvers.workspace import Workspace, non_zero
@@ -30,6 +31,8 @@ class DeviceWorkspace(Workspace):
 
     matrix: DeviceMatrix
     may_shrink = False
+    _is_on_device: bool
+    _values: Tensor  # by problem and place
 
     def __init__(self, matrix: DeviceMatrix, duals: Duals, beta: Array, settings: Settings) -> None:
         self._device = device = matrix.device
@@ -114,7 +117,7 @@ class DeviceWorkspace(Workspace):
         return int(np.clip(size // 64 * 64, SMALLEST_BLOCK, LARGEST_BLOCK))
 
     def block_sizes(self, busy: Array) -> Array:
-        self._busy = np.count_nonzero(busy)
+        self._busy = int(busy.sum())
         return busy * np.minimum(self.shortlist()[0].sizes, self.block_entries)
 
     def block_rows(self, block: Ragged) -> BlockRows:

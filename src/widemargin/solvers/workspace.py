@@ -12,7 +12,6 @@ from widemargin.runtime.memory import scratch
 from widemargin.runtime.threads import Team
 from widemargin.solvers.dual import Settings
 
-
 BLOCK_ENTRIES = 2048
 LARGEST_WHOLE = 5000  # a problem with no more active entries is one block
 
