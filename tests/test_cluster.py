@@ -98,7 +98,7 @@ def test_the_one_machine_model(model, container):
         wm.LinearSVR(tol=1e-5),
         wm.LandmarkSVC(10, landmarks="kmeans", penalty="l2", **PRIMAL),
     ],
-    ids=repr,
+    ids=lambda model: repr(model).partition(" at 0x")[0],
 )
 def test_other_routes(model):
     X, y, _ = data_for(model, classes=2 if getattr(model, "loss", "") == "hinge" else 3)

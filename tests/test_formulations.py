@@ -240,3 +240,18 @@ def test_geometry_agrees_with_the_coefficients():
     assert set(beta[positions == "inside"]) == {0}
     np.testing.assert_allclose(model.signed_distance(X, y), y - model.predict(X))
     np.testing.assert_allclose(model.slack(X, y), (np.abs(y - model.predict(X)) - 0.2).clip(min=0))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_labels_are_exact_beside_the_boundary_where_float32_is_too_rough(classes):
+    X, y = blobs(0, 1500, 6, classes)
+    model = SVC(C=1e4, gamma=0.1, decision_function_shape="ovo").fit(X, y)
+    labels = model.predict(X)
+    near, far = X[labels == 0][:300], X[labels == 1][:300]
+    for _ in range(25):  # bisection brings each pair of rows to the boundary
+        middle = (near + far) / 2
+        is_near = model.predict(middle)[:, None] == 0
+        near, far = np.where(is_near, middle, near), np.where(is_near, far, middle)
+    rows = np.vstack([near, far])
+    one_by_one = [model.predict(row[None])[0] for row in rows]  # small jobs run in float64
+    np.testing.assert_array_equal(model.predict(rows), one_by_one)

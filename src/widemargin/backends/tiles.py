@@ -21,6 +21,7 @@ from widemargin.runtime.simd import (
     exp2,
     load,
     maximum,
+    prefetch,
     repeat,
     square_root,
     store,
@@ -31,6 +32,7 @@ PANEL = 8  # registers across a panel: enough independent sums to hide the laten
 STRIP = 2  # registers across a strip, the part of a panel that six dense sources meet at once
 TILE_ROWS = 48
 BAND_BYTES, FEWEST_IN_A_BAND = 28_000, 10
+AHEAD = 32  # values
 LOG2_E = 1 / math.log(2)
 
 # The instructions of a program. A row of `code` is (instruction, measure or degree), and a row
@@ -104,6 +106,13 @@ _dense_absolute_differences = _dense_sums(lambda x, z: absolute(z - x))
 
 
 @helper
+def _prefetch_row(rows: Packed, first: int, end: int) -> None:
+    for k in range(first, end, 64 // rows.values.itemsize):
+        prefetch(rows.values, k)
+        prefetch(rows.columns, k)
+
+
+@helper
 def _sparse_sums(
     instruction: int, sources: Packed, measure: int, rows: Array, count: int,
     panel: Array, slots: Array, first: int, last: int, tile: Array, top: int,
@@ -116,12 +125,16 @@ def _sparse_sums(
         part = at(rows, r) * parts + measure
         rows[TILE_ROWS + r] = at(starts, part)  # where the row has got to
         length += at(starts, part + 1) - at(starts, part)
+        _prefetch_row(sources, at(starts, part), at(starts, part) + AHEAD)
     bands = (last - first) * PANEL * REGISTER_BYTES // BAND_BYTES
     bands = bands if length >= FEWEST_IN_A_BAND * count * bands > 0 else 1
     for band in range(bands):
         edge = first + (last - first) * (band + 1) // bands
         for r in range(count):
             k, end = at(rows, TILE_ROWS + r), at(starts, at(rows, r) * parts + measure + 1)
+            # The processor cannot foresee so many streams. This asks for the row's next band.
+            prefetch(values, k + AHEAD)
+            prefetch(columns, k + AHEAD)
             total = load(tile, top + r * across, PANEL) if band else repeat(values, 0.0, PANEL)
             if instruction == PRODUCTS:
                 while k < end and at(columns, k) < edge:
@@ -155,7 +168,8 @@ def _pack_sparse(targets: Packed, rows: Array, lanes: int, panel: Array, slots: 
     store(panel, 0, zeros)
     free = across
     for lane in range(lanes):
-        row = at(rows, lane)
+        row, later = at(rows, lane), at(rows, min(lane + 2, lanes - 1))
+        _prefetch_row(targets, at(starts, later * measures), at(starts, (later + 1) * measures))
         for k in range(at(starts, row * measures), at(starts, (row + 1) * measures)):
             column = np.uint64(at(columns, k))
             if slots[column] == 0:

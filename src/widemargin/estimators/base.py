@@ -80,8 +80,14 @@ class Machine(BaseEstimator):
             check_is_fitted(self, "_model")
             raise
 
-    def _scores(self, X: Any, then: Callable[[Array], Array] = lambda scores: scores) -> Array:
-        return self._fitted_model().scores(self._check_rows(X, reset=False), self._team(), then)
+    def _scores(
+        self,
+        X: Any,
+        then: Callable[[Array], Array] = lambda scores: scores,
+        signs_only: bool = False,
+    ) -> Array:
+        model = self._fitted_model()
+        return model.scores(self._check_rows(X, reset=False), self._team(), then, signs_only)
 
     @lazy_on_dask
     def margins(self, X: Any) -> Array:

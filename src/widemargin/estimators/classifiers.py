@@ -117,12 +117,17 @@ class KernelClassifier(Classifier, BoundaryMachine):
 
     @lazy_on_dask
     def predict(self, X: Any) -> Array:
+        self._fitted_model()
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if self._is_calibrated:
             winners = self._scores(X, lambda scores: self._log_probabilities(scores).argmax(axis=1))
         else:
-            winners = self._scores(X, lambda scores: self._scheme.winners(scores, self.break_ties))
+            by_votes = len(self.classes_) == 2 or (
+                isinstance(self._scheme, OneAgainstOne) and not self.break_ties
+            )
+            choose = partial(self._scheme.winners, break_ties=self.break_ties)
+            winners = self._scores(X, choose, signs_only=by_votes)
         return self.classes_[winners]
 
     def _has_probabilities(self) -> bool:

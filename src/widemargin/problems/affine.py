@@ -18,8 +18,10 @@ class Affine:
     intercepts: Array
 
     def scores(
-        self, X: Rows, team: Team, then: Callable[[Array], Array] = lambda scores: scores
-    ) -> Array:
+        self, X: Rows, team: Team, then: Callable[[Array], Array] = lambda scores: scores,
+        signs_only: bool = False,
+    ) -> Array:  # fmt: skip
+        """As `Expansion.scores`. These are always exact."""
         if X.dtype == np.float64:
             scores = X @ self.weights.T
         else:  # NumPy and SciPy would make a widened copy

@@ -45,15 +45,19 @@ class Expansion:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
     def scores(
-        self, X: Rows, team: Team, then: Callable[[Array], Array] = lambda scores: scores
-    ) -> Array:
-        """Each machine's score for each row, in bounded memory. `then` reduces a chunk's scores."""
+        self, X: Rows, team: Team, then: Callable[[Array], Array] = lambda scores: scores,
+        signs_only: bool = False,
+    ) -> Array:  # fmt: skip
+        """Each machine's score for each row, in bounded memory. `then` reduces a chunk's scores.
+
+        If it reads only their signs, scores that are far from zero may be rougher.
+        """
         if not X.shape[0] * len(self.coefficients):
             return then(np.tile(self.intercepts, (X.shape[0], 1)))
         place = team.device and team.device.place
         if place not in self._scorers:
             self._scorers[place] = _Scorer(self, Team(device=team.device))
-        return self._scorers[place].scores(X, team, then)
+        return self._scorers[place].scores(X, team, then, signs_only)
 
     @cached_property
     def _scorers(self) -> dict[Any, "_Scorer"]:
@@ -99,20 +103,22 @@ class _Scorer:
         self._coefficients = copies.total(model.coefficients)
         self._cost *= self._matrix.cost
 
-    def scores(self, X: Rows, team: Team, then: Callable[[Array], Array]) -> Array:
+    def scores(
+        self, X: Rows, team: Team, then: Callable[[Array], Array], signs_only: bool
+    ) -> Array:
         count, cycles = X.shape[0], X.shape[0] * self._cost
         width = max(
             X.nnz // count if sparse.issparse(X) else X.size // count, len(self._intercepts)
         )
         size = min(4096, max(256, CHUNK_VALUES // width // 128 * 128))
         size = max(size, DEVICE_CHUNK_VALUES // width) if team.device else size
-        is_large = cycles > SMALL_JOB_CYCLES and self._largest_safe_sensitivity > 0
+        may_round = cycles > SMALL_JOB_CYCLES and self._float32_errors is not None
         if count <= size:
-            return then(self._chunk_scores(X, is_large, team))
+            return then(self._chunk_scores(X, may_round, signs_only, team))
         size = -(-count // (-(-count // (4 * size)) * 4 * 64)) * 64  # even shares for the threads
 
         def chunk(start: int, team: Team) -> Array:
-            return then(self._chunk_scores(X[start : start + size], is_large, team))
+            return then(self._chunk_scores(X[start : start + size], may_round, signs_only, team))
 
         if team.device:  # in turn, since each chunk may fill it
             return np.concatenate([chunk(start, team) for start in range(0, count, size)])
@@ -120,32 +126,48 @@ class _Scorer:
         return np.concatenate(team.map(chunk, range(0, count, size)))
 
     @cached_property
-    def _largest_safe_sensitivity(self) -> float:
-        """Measured on some support vectors, where the sums are largest. Zero rules float32 out."""
+    def _float32_errors(self) -> tuple[float, float] | None:
+        """The error for each unit of a row's sensitivity, and the least error of any row.
+
+        They are measured on some support vectors, where the sums are largest. A row near the
+        centre is no safer than most, since its error comes from the vectors.
+        """
         if not self._is_built_in or (matrix := self._matrix).fast.dtype != np.float32:
-            return 0.0
+            return None
         probes = rounding.evenly_spaced(len(matrix.diagonal))
         rough, exact = (self._apply(m, probes, Team()) for m in (matrix.fast, matrix))
         rate = SAFETY * rounding.error_rate(rough, exact, matrix.sensitivity[probes, None])
-        limit = self._tolerance / max(rate, np.finfo(float).tiny ** 0.5)
-        # A row near the centre is no safer than most, since its error comes from the vectors.
-        return limit if limit > np.median(matrix.sensitivity[probes]) else 0.0
+        return rate, rate * float(np.median(matrix.sensitivity[probes]))
 
-    def _chunk_scores(self, X: Rows, may_round: bool, team: Team) -> Array:
+    def _chunk_scores(self, X: Rows, may_round: bool, signs_only: bool, team: Team) -> Array:
         if self._kernel is None:
             parts = [slice(first, end) for first, end in pairwise(self._segments.bounds)]
             sums = [X[:, self._vectors[part]] @ self._coefficients[part] for part in parts]
             return _machine_scores(np.concatenate(sums), len(sums), self._intercepts)
         matrix, rows = self._matrix.against(X, team), np.arange(X.shape[0])
-        is_safe = may_round and matrix.sensitivity <= self._largest_safe_sensitivity
-        if np.all(is_safe) or not np.any(is_safe):
-            scores = self._apply(matrix.fast if np.all(is_safe) else matrix, rows, team)
+        if may_round and self._float32_errors:
+            rate, least = self._float32_errors
+            errors = np.maximum(rate * matrix.sensitivity, least)
+            scores = self._rounded_scores(matrix, errors, signs_only, team)
         else:
-            scores = np.empty((len(rows), len(self._intercepts)))
-            scores[is_safe] = self._apply(matrix.fast, rows[is_safe], team)
-            scores[~is_safe] = self._apply(matrix, rows[~is_safe], team)
+            scores = self._apply(matrix, rows, team)
         if not np.isfinite(scores.sum()):
             raise ValueError(OVERFLOW)
+        return scores
+
+    def _rounded_scores(
+        self, matrix: KernelMatrix, errors: Array, signs_only: bool, team: Team
+    ) -> Array:
+        """In float32 for the rows whose `errors` allow it, and in float64 for the rest."""
+        is_safe, scores = errors <= self._tolerance, np.empty((len(errors), len(self._intercepts)))
+        if is_safe.all() or signs_only:
+            scores = self._apply(matrix.fast, np.arange(len(errors)), team)
+            doubtful = (~is_safe).nonzero()[0]
+            is_safe[doubtful] = np.abs(scores[doubtful]).min(axis=1) > 2 * errors[doubtful]
+        elif is_safe.any():
+            scores[is_safe] = self._apply(matrix.fast, is_safe.nonzero()[0], team)
+        if not is_safe.all():
+            scores[~is_safe] = self._apply(matrix, (~is_safe).nonzero()[0], team)
         return scores
 
     def _apply(self, matrix: KernelMatrix, rows: Array, team: Team) -> Array:
