@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import _safe_indexing  # public, despite its name
 from sklearn.utils.validation import has_fit_parameter
 
+from widemargin.estimators.axes import axes_of
 from widemargin.estimators.scoring import KnownScores, plain_score
 from widemargin.estimators.validation import (
     check_target,
@@ -24,17 +25,16 @@ from widemargin.estimators.validation import (
     class_weights,
     encode_labels,
 )
-from widemargin.kernels import Kernel, Laplacian, Linear
+from widemargin.kernels import Kernel
 from widemargin.problems.diagnosis import Diagnosis, diagnose
 from widemargin.problems.folds import Fold, Outcome, Path, cross_validate
 from widemargin.problems.multiclass import scheme_for
-from widemargin.problems.refinement import Axis, Point, climb
+from widemargin.problems.refinement import Point, climb
 from widemargin.problems.training_set import TrainingSet
-from widemargin.runtime.arrays import Array, Ragged
-from widemargin.runtime.threads import Team
+from widemargin.runtime.arrays import Array
 from widemargin.solvers.dual import Settings
 
-ROWS_FOR_DISTANCES, ROWS_FOR_TRAINING_SCORE = 200, 5000
+ROWS_FOR_TRAINING_SCORE = 5000
 
 
 @dataclass
@@ -139,7 +139,8 @@ class Grid:
         return scaler.fit(X, y)
 
     def _climb(self, folds: list[Fold], fixed: dict[str, Any], settings: Settings) -> None:
-        axes = self._axes(folds[0], fixed)
+        targets = self.truth if self.classes is None else None
+        axes = axes_of(self.search, self._model(fixed), folds[0], targets)
         is_given = all(axis.is_given for axis in axes.values())
         share = [settings.progress]
 
@@ -158,35 +159,6 @@ class Grid:
 
         climb(list(axes.values()), evaluate)
         share[0].finish(settings.tol)
-
-    def _axes(self, fold: Fold, fixed: dict[str, Any]) -> dict[str, Axis]:
-        search, model = self.search, self._model(fixed)
-        kernel = model._chosen_kernel()
-        has_gamma = hasattr(kernel, "gamma")
-        if search.gammas is not None and not has_gamma:
-            raise ValueError(f"gammas was given, but the kernel {model.kernel!r} has no gamma.")
-        used = np.unique(fold.training.owners[fold.weights > 0])
-        sample = fold.training.firsts[used[:: 1 + len(used) // ROWS_FOR_DISTANCES]]
-        spread = 1.0 if self.classes is not None else _deviation(self.truth, fold.weights)
-        axes = {}
-        if search.Cs is not None:
-            axes["C"] = Axis.given(search.Cs)
-        elif has_gamma:
-            axes["C"] = Axis.around(spread, (-1, 2, 5), -8, 13 if self.classes is not None else 9)
-        else:
-            size = _typical_distance(fold.training, sample, kernel)
-            axes["C"] = Axis.around(spread / size, (-1, 2, 5), -8, 12)
-        if search.gammas is not None:
-            axes["gamma"] = Axis.given(search.gammas)
-        elif has_gamma:
-            axes["gamma"] = Axis.around(
-                _typical_gamma(fold.training, sample, kernel), (-2, 0, 2, 4), -10, 12
-            )
-        if self.classes is None:
-            default = Axis.around(spread / 10, (0,), -3, 3)
-            axes["epsilon"] = default if search.epsilons is None else Axis.given(search.epsilons)
-        # A grid that the user gave is listed in the order of `GridSearchCV`.
-        return dict(sorted(axes.items())) if all(a.is_given for a in axes.values()) else axes
 
     def _model(self, parameters: dict[str, Any]) -> Any:
         """The plain estimator for a point, without any scaler."""
@@ -341,28 +313,3 @@ class Grid:
             float(baseline),
             "gamma" in candidate.parameters,
         )
-
-
-def _deviation(targets: Array, weights: Array) -> float:
-    variance = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
-    return float(np.sqrt(variance.mean())) or 1.0
-
-
-def _typical_distance(training: TrainingSet, sample: Array, kernel: Kernel | None) -> float:
-    """The median squared distance between two rows in the kernel's feature space."""
-    matrix = training.matrix(kernel and kernel.bind(training.features), Team())
-    rows = Ragged.single(training.owners[sample])
-    block = matrix.product(rows, rows, np.eye(len(sample)), Team())
-    distances = block.diagonal() + block.diagonal()[:, None] - 2 * block
-    apart = distances[distances > 1e-9 * distances.max()]
-    return float(np.median(apart)) if len(apart) else 1.0
-
-
-def _typical_gamma(training: TrainingSet, sample: Array, kernel: Any) -> float:
-    """One over the median distance, of the kind that gamma multiplies."""
-    columns = getattr(kernel, "columns", None)
-    squared = _typical_distance(training, sample, Linear(columns))
-    if not isinstance(kernel, Laplacian):
-        return 1 / squared
-    width = training.X.shape[1] if columns is None else len(training.features.positions(columns))
-    return 1 / np.sqrt(squared * (width if kernel.distance == "l1" else 1))

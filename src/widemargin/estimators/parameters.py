@@ -74,8 +74,10 @@ RULES: dict[str, Rule] = {
 
 
 def check_parameters(estimator: Any, special: Mapping[str, Rule]) -> None:
+    defaults = type(estimator).__init__.__kwdefaults__ or {}
     for name, value in vars(estimator).items():
-        rule = special.get(name) or RULES.get(name)
+        is_default = name in defaults and value is defaults[name]  # the checks slow a small fit
+        rule = None if is_default else special.get(name) or RULES.get(name)
         if rule and not rule.allows(value):
             raise InvalidParameterError(
                 f"The {name!r} parameter of {type(estimator).__name__} must be {rule.text}. "

@@ -18,19 +18,9 @@ def certify(duals: Duals, beta: Array, values: Array, steps: Array, settings: Se
     is_feasible = np.ones(len(steps), np.bool_)
     find_extremes(box, sides, values, *duals.entries, highest, lowest)
     _summarise(
-        box,
-        sides,
-        values,
-        duals.rows.bounds,
-        highest,
-        lowest,
-        levels,
-        gaps,
-        norms,
-        objectives,
-        duals.sums,
-        is_feasible,
-    )
+        box, sides, values, duals.rows.bounds, highest, lowest, levels, gaps, norms, objectives,
+        duals.sums, is_feasible,
+    )  # fmt: skip
     violation = (highest - lowest).max(axis=1, initial=0.0) / duals.unit
     if duals.has_free_margin:
         margin = (levels[:, 1] - levels[:, 0]) / 2

@@ -290,17 +290,9 @@ def _advance(
                 beta[down] = lower[down] if room_down <= move * (1 + 1e-12) else beta[down] - move
                 if not (was_free and beta[up] < upper[up] and lower[down] < beta[down]):
                     for k in (i, j):
+                        entry = entries[first + k]
                         _set_offers(
-                            box,
-                            sides,
-                            entries[first + k],
-                            middles,
-                            block,
-                            unit,
-                            space,
-                            k,
-                            stride,
-                            False,
+                            box, sides, entry, middles, block, unit, space, k, stride, False
                         )
                 step, settled = move / unit, 0
                 steps[block] += 1
