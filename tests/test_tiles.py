@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,10 +13,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.metrics import pairwise
 
+from widemargin.backends.byte_packing import MOST_COLUMNS
 from widemargin.backends.cache import ActiveMatrix
 from widemargin.backends.choice import matrix_of
 from widemargin.backends.duplicates import find_copies
 from widemargin.backends.stored import StoredMatrix
+from widemargin.backends.tiled import ByteRows
 from widemargin.backends.tiles import padded
 from widemargin.kernels import RBF, Laplacian, Linear, Perceptron, Polynomial, Sigmoid
 from widemargin.kernels.base import describe
@@ -66,6 +69,7 @@ def test_products_and_values(precision, case, rows, columns, filled, offset, con
         for sizes in ([25, 0, 3, 50], [70, 5, 0, 129])
     )
     coefficients = rng.normal(size=(len(sources.items), 3))
+    coefficients *= rng.random(coefficients.shape) < [1, 0.5, 0.03]
     products = matrix.product(sources, targets, coefficients, Team(2))
     starts = bounds_of(sources.spread(padded(targets.sizes, matrix.dtype)))
     out = np.empty(starts[-1], matrix.dtype)
@@ -78,6 +82,56 @@ def test_products_and_values(precision, case, rows, columns, filled, offset, con
             np.testing.assert_allclose(out[start : start + len(values)], values, **close)
     np.testing.assert_allclose(matrix.diagonal, K.diagonal(), **close)
     np.testing.assert_allclose(kernel(container(X)), K, **close)
+
+
+def all_values(matrix):
+    sources, targets = (len(rows.embedding.norms) for rows in (matrix.sources, matrix.targets))
+    everything = (Ragged.single(np.arange(count)) for count in (sources, targets))
+    return matrix.product(*everything, np.eye(sources), Team(2)).T
+
+
+@given(
+    case=st.sampled_from([KERNELS[0], KERNELS[2], KERNELS[3]]),
+    columns=st.sampled_from([61, 200]),
+    top=st.sampled_from([1, 16, 255]),
+    filled=st.sampled_from([0.25, 1.0]),
+    offset=st.sampled_from([0, -0.5, 1]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    container=st.sampled_from([np.asarray, sparse.csr_array]),
+)
+def test_rows_on_a_grid_are_bytes(case, columns, top, filled, offset, dtype, container):
+    rng = np.random.default_rng(0)
+    points = rng.integers(1, top + 1, (150, columns)) * (rng.random((150, columns)) < filled - 0.01)
+    X = (points / top + offset).astype(dtype)
+    K = case[1](X.astype(float))
+    with patch("widemargin.backends.tiled.HAS_BYTE_PRODUCTS", True):
+        matrix = tiled(case[0], container(X)).fast
+    if (top > 1 and filled == 1) or (columns == 200 and filled < 1):  # else few values differ
+        assert isinstance(matrix.sources, ByteRows)
+    np.testing.assert_allclose(all_values(matrix), K, atol=1e-5 * np.abs(K).max())
+
+
+@pytest.mark.parametrize("stray", [0.5001, 256 / 255, -1 / 255, 1e6])
+def test_one_value_off_the_grid_is_never_rounded(stray):
+    X = np.random.default_rng(0).integers(256, size=(100, 90)) / 255
+    Z = X.copy()
+    Z[77, 13] = stray
+    with patch("widemargin.backends.tiled.HAS_BYTE_PRODUCTS", True):
+        on_grid = tiled(RBF(0.1), X)
+        assert isinstance(on_grid.fast.targets, ByteRows)
+        for rows, matrix in ((X, on_grid.against(Z, Team())), (Z, tiled(RBF(0.1), Z))):
+            assert stray in (256 / 255, -1 / 255) or not isinstance(matrix.fast.targets, ByteRows)
+            expected = pairwise.rbf_kernel(rows, Z, gamma=0.1)
+            np.testing.assert_allclose(all_values(matrix.fast), expected, atol=3e-6)
+
+
+def test_the_widest_rows_of_bytes_do_not_overflow():
+    X = np.random.default_rng(0).integers(256, size=(4, MOST_COLUMNS)) * 1.0
+    X[0], X[1] = 0, 255
+    with patch("widemargin.backends.tiled.HAS_BYTE_PRODUCTS", True):
+        matrix = tiled(RBF(1e-9), X).fast
+    assert isinstance(matrix.sources, ByteRows)
+    np.testing.assert_allclose(all_values(matrix), pairwise.rbf_kernel(X, gamma=1e-9), rtol=1e-6)
 
 
 def test_exponential_is_exact_to_rounding():

@@ -38,6 +38,8 @@ class Role(NamedTuple):
 class DeviceRows(PackedRows):
     """Rows stay on the device if they fit. Otherwise each tile's rows are sent when needed."""
 
+    grid = None  # bytes are for the CPU's tiles
+
     def __init__(
         self, layout: Layout, embedding: Embedding, device: Device, balance: Array | None = None
     ) -> None:

@@ -6,12 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from widemargin.backends import tiles
+from widemargin.backends.byte_packing import Grid, find_grid, pack_bytes, words_of
 from widemargin.backends.matrix import OVERFLOW, KernelMatrix
 from widemargin.backends.packing import Embedding, Layout, first_choice, lay_out
 from widemargin.backends.tiles import Packed
 from widemargin.kernels.formula import Base, Combine, Formula, Map, evaluate
 from widemargin.runtime.arrays import Array, Ragged, Rows
 from widemargin.runtime.memory import scratch
+from widemargin.runtime.simd import HAS_BYTE_PRODUCTS
 from widemargin.runtime.threads import Team
 
 # Float32 is tried only where values, and their products with coefficients, are far from its ends.
@@ -23,7 +25,8 @@ class PackedRows:
     """One set of rows in a layout, in either precision."""
 
     def __init__(self, layout: Layout, embedding: Embedding) -> None:
-        self.layout, self.embedding = layout, embedding
+        self.layout, self.embedding, self.edges = layout, embedding, layout.edges
+        self._bytes: dict[Grid, ByteRows | None] = {}
 
     @staticmethod
     def pack(formula: Formula, X: Rows, rows: Array | None, team: Team) -> "PackedRows":
@@ -44,6 +47,22 @@ class PackedRows:
     def _single(self) -> Packed:
         values, columns, starts, offsets = self.embedding.packed
         return Packed(values.astype(np.float32), columns, starts, offsets.astype(np.float32))
+
+    @property
+    def cost(self) -> float:
+        """In cycles, for one float32 kernel value."""
+        per_row = len(self.embedding.packed.values) / len(self.embedding.norms)
+        return per_row / (8 if self.layout.is_sparse else 14) + len(self.layout.bases)
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        return find_grid(self.layout, self.embedding) if HAS_BYTE_PRODUCTS else None
+
+    def as_bytes(self, grid: Grid) -> "ByteRows | None":
+        if grid not in self._bytes:
+            words = pack_bytes(self.layout, self.embedding, grid)
+            self._bytes[grid] = None if words is None else ByteRows(self, words, grid.step)
+        return self._bytes[grid]
 
     @cached_property
     def diagonal(self) -> Array:
@@ -108,6 +127,24 @@ class PackedRows:
         return np.array(code), np.array(constants)
 
 
+class ByteRows(PackedRows):
+    """The same rows as bytes, for float32 tiles. A dot product is `(|x|² + |z|² - |x - z|²) / 2`."""
+
+    def __init__(self, rows: PackedRows, words: Array, step: float) -> None:
+        super().__init__(layout := rows.layout, rows.embedding)
+        self.panel_rows = words_of(layout)
+        self.edges = np.array([0, self.panel_rows])
+        offsets = (rows.embedding.self_products * ~layout.is_distance / 2).astype(np.float32)
+        self._single = Packed(words, np.empty(0, np.int32), np.empty(0, np.int64), offsets)
+        code, constants = self.program
+        constants[0, 0] = step**2 * (-0.5 if code[0, 0] == tiles.PRODUCTS else 1.0)
+        code[0, 0] = tiles.BYTE_DISTANCES
+
+    @property
+    def cost(self) -> float:
+        return self.panel_rows / 14 + 1
+
+
 class TiledMatrix(KernelMatrix):
     def __init__(
         self, sources: PackedRows, targets: PackedRows, exact: "TiledMatrix | None" = None
@@ -115,10 +152,7 @@ class TiledMatrix(KernelMatrix):
         """In float64 or, given its `exact` twin, in float32."""
         self.sources, self.targets, self._exact = sources, targets, exact
         self.dtype = dtype = np.float32 if exact else np.float64
-        layout, embedding = sources.layout, sources.embedding
-        per_row = len(embedding.packed.values) / len(embedding.norms)
-        cycles = per_row / (8 if layout.is_sparse else 14) + len(layout.bases)
-        self.cost = cycles * np.dtype(dtype).itemsize / 4
+        self.cost = sources.cost * np.dtype(dtype).itemsize / 4
 
     def against(self, X: Rows, team: Team) -> Self:
         """The same sources against new targets."""
@@ -145,8 +179,12 @@ class TiledMatrix(KernelMatrix):
 
     @property
     def fast(self) -> "TiledMatrix":
-        suits = self.sources.suits_float32 and self.targets.suits_float32
-        return self.in_precision(np.float32) if suits else self
+        if self._exact or not (self.sources.suits_float32 and self.targets.suits_float32):
+            return self
+        grid = self.sources.grid
+        if grid and (own := self.sources.as_bytes(grid)) and (other := self.targets.as_bytes(grid)):
+            return TiledMatrix(own, other, self)
+        return self.in_precision(np.float32)
 
     def in_precision(self, dtype: Any) -> "TiledMatrix":
         if dtype == np.float64 or self._exact:
@@ -165,7 +203,7 @@ class TiledMatrix(KernelMatrix):
         self, sources: Ragged, targets: Ragged, coefficients: Array,
         out: Array, starts: Array, team: Team,
     ) -> Array:  # fmt: skip
-        edges, across = self.sources.layout.edges, tiles.panel_width(self.dtype)
+        edges, across = self.sources.edges, tiles.panel_width(self.dtype)
         outputs = coefficients.shape[1]
         products = np.empty((len(targets.items), outputs))
         job = (

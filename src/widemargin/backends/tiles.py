@@ -16,16 +16,19 @@ from widemargin.runtime.compiler import compiled, helper
 from widemargin.runtime.simd import (
     REGISTER_BYTES,
     absolute,
+    add_byte_products,
     add_to,
     at,
     exp2,
     load,
+    lowest_bit,
     maximum,
     prefetch,
     repeat,
     square_root,
     store,
     take_ticket,
+    whole_distance,
 )
 
 PANEL = 8  # registers across a panel: enough independent sums to hide the latency of FMA
@@ -37,9 +40,9 @@ LOG2_E = 1 / math.log(2)
 
 # The instructions of a program. A row of `code` is (instruction, measure or degree), and a row
 # of `constants` is (scale, shift).
-PRODUCTS, SQUARED_DIFFERENCES, ABSOLUTE_DIFFERENCES = 0, 1, 2
-SUM, PRODUCT = 3, 4
-IDENTITY, EXP, SQRT, TANH, POWER = 5, 6, 7, 8, 9
+PRODUCTS, SQUARED_DIFFERENCES, ABSOLUTE_DIFFERENCES, BYTE_DISTANCES = 0, 1, 2, 3
+SUM, PRODUCT = 4, 5
+IDENTITY, EXP, SQRT, TANH, POWER = 6, 7, 8, 9, 10
 
 
 class Packed(NamedTuple):
@@ -65,9 +68,9 @@ def padded(sizes: Any, dtype: Any) -> Any:
     return (sizes + strip - 1) // strip * strip
 
 
-def _dense_sums(term: Any) -> Any:
-    """Compile the sum of `term(source, target)` over columns, for six sources at a time."""
-    term = helper(term)
+def _dense_sums(add: Any) -> Any:
+    """Compile `total = add(total, source, target)` over columns, for six sources at a time."""
+    add = helper(add)
 
     def sums(
         values: Array, rows: Array, count: int, panel: Array, lanes: int,
@@ -83,12 +86,12 @@ def _dense_sums(term: Any) -> Any:
                 s0 = s1 = s2 = s3 = s4 = s5 = repeat(values, 0.0, STRIP)
                 for column in range(first, last):
                     z = load(panel, lane * width + column * strip, STRIP)
-                    s0 = s0 + term(at(values, x0 + column), z)
-                    s1 = s1 + term(at(values, x1 + column), z)
-                    s2 = s2 + term(at(values, x2 + column), z)
-                    s3 = s3 + term(at(values, x3 + column), z)
-                    s4 = s4 + term(at(values, x4 + column), z)
-                    s5 = s5 + term(at(values, x5 + column), z)
+                    s0 = add(s0, at(values, x0 + column), z)
+                    s1 = add(s1, at(values, x1 + column), z)
+                    s2 = add(s2, at(values, x2 + column), z)
+                    s3 = add(s3, at(values, x3 + column), z)
+                    s4 = add(s4, at(values, x4 + column), z)
+                    s5 = add(s5, at(values, x5 + column), z)
                 corner = top + r * across + lane
                 store(tile, corner, s0)
                 store(tile, corner + across, s1)
@@ -100,9 +103,26 @@ def _dense_sums(term: Any) -> Any:
     return helper(sums)
 
 
-_dense_products = _dense_sums(lambda x, z: x * z)
-_dense_squared_differences = _dense_sums(lambda x, z: (z - x) * (z - x))
-_dense_absolute_differences = _dense_sums(lambda x, z: absolute(z - x))
+_dense_products = _dense_sums(lambda total, x, z: total + x * z)
+_dense_squared_differences = _dense_sums(lambda total, x, z: total + (z - x) * (z - x))
+_dense_absolute_differences = _dense_sums(lambda total, x, z: total + absolute(z - x))
+_byte_products = _dense_sums(lambda total, x, z: add_byte_products(total, x, z))
+
+
+@helper
+def _byte_distances(
+    values: Array, rows: Array, count: int, panel: Array, lanes: int, width: int,
+    tile: Array, scale: float,
+) -> None:  # fmt: skip
+    """Scaled squared distances between rows that `byte_packing` made."""
+    strip = STRIP * REGISTER_BYTES // values.itemsize
+    across = PANEL * REGISTER_BYTES // values.itemsize
+    _byte_products(values, rows, count, panel, lanes, width, 0, width - 2, tile, 0)
+    for lane in range(0, lanes, strip):
+        of_targets = load(panel, lane * width + (width - 1) * strip, STRIP)
+        for r in range(count):
+            k, of_source = r * across + lane, at(values, (at(rows, r) + 1) * width - 2)
+            store(tile, k, whole_distance(load(tile, k, STRIP), of_source, of_targets) * scale)
 
 
 @helper
@@ -242,6 +262,8 @@ def _run_program(
                 )
             elif instruction == PRODUCTS:
                 _dense_products(*job, tile, top)
+            elif instruction == BYTE_DISTANCES:
+                _byte_distances(*job[:-2], tile, constants[step, 0])
             else:
                 if instruction == SQUARED_DIFFERENCES:
                     _dense_squared_differences(*job, tile, top)
@@ -252,6 +274,36 @@ def _run_program(
             for r in range(count):
                 k = top + r * across
                 store(tile, k, load(tile, k, PANEL) + (of_lanes + sources.offsets[rows[r], number]))
+
+
+@helper
+def _mark_non_zeros(coefficients: Array, first: int, end: int, marks: Array) -> None:
+    """For each tile and output, a bit for each source. With many classes, most are zero."""
+    outputs = coefficients.shape[1]
+    for start in range(first, end, TILE_ROWS):
+        corner = (start - first) // TILE_ROWS * outputs
+        for output in range(outputs):
+            bits = 0
+            for r in range(min(TILE_ROWS, end - start)):
+                bits |= (at(coefficients, (start + r) * outputs + output) != 0) << r
+            marks[corner + output] = bits
+
+
+@helper
+def _add_weighted(
+    coefficients: Array, start: int, marks: Array, corner: int, tile: Array, sums: Array
+) -> None:
+    across, outputs = PANEL * REGISTER_BYTES // tile.itemsize, coefficients.shape[1]
+    for output in range(outputs):
+        bits = at(marks, corner + output)
+        if bits:
+            total = repeat(tile, 0.0, PANEL)
+            while bits:
+                r = lowest_bit(bits)
+                bits &= bits - 1
+                weight = at(coefficients, (start + r) * outputs + output)
+                total = total + weight * load(tile, r * across, PANEL)
+            add_to(sums, output * across, total)
 
 
 @compiled
@@ -278,7 +330,8 @@ def sweep(
         store(space, k, repeat(space, 0.0, PANEL))  # idle lanes must not hold slow subnormals
     slots = np.zeros(width if is_sparse else 0, np.int32)
     rows, sums = np.empty(2 * TILE_ROWS, np.int64), np.empty(outputs * across, np.float64)
-    segment = tickets_before = 0
+    marks = np.empty((len(sources) // TILE_ROWS + 1) * outputs, np.int64)
+    segment, tickets_before, marked = 0, 0, -1
     for _ in range(quota):
         ticket = take_ticket(counter)
         while True:
@@ -304,8 +357,11 @@ def sweep(
         for k in range(len(sums)):
             sums[k] = 0.0
 
-        end = source_bounds[segment + 1]
-        for start in range(source_bounds[segment], end, TILE_ROWS):
+        begin, end = source_bounds[segment], source_bounds[segment + 1]
+        if marked != segment:
+            _mark_non_zeros(coefficients, begin, end, marks)
+            marked = segment
+        for start in range(begin, end, TILE_ROWS):
             count = min(TILE_ROWS, end - start)
             for r in range(TILE_ROWS):
                 rows[r] = at(sources, min(start + r, end - 1))
@@ -313,12 +369,8 @@ def sweep(
                 code, constants, edges, source_rows, rows, count,
                 panel, slots, lane_offsets, lanes, tile,
             )  # fmt: skip
-            for output in range(outputs):
-                total = repeat(tile, 0.0, PANEL)
-                for r in range(count):
-                    weight = at(coefficients, (start + r) * outputs + output)
-                    total = total + weight * load(tile, r * across, PANEL)
-                add_to(sums, output * across, total)
+            corner = (start - begin) // TILE_ROWS * outputs
+            _add_weighted(coefficients, start, marks, corner, tile, sums)
             for r in range(count if len(stored_starts) else 0):
                 corner = at(stored_starts, start + r) + place
                 for lane in range(0, lanes, strip):

@@ -135,7 +135,8 @@ class _Scorer:
         if not self._is_built_in or (matrix := self._matrix).fast.dtype != np.float32:
             return None
         probes = rounding.evenly_spaced(len(matrix.diagonal))
-        rough, exact = (self._apply(m, probes, Team()) for m in (matrix.fast, matrix))
+        roughest = matrix.in_precision(np.float32)  # `fast` may be bytes, and new rows may not
+        rough, exact = (self._apply(m, probes, Team()) for m in (roughest, matrix))
         rate = SAFETY * rounding.error_rate(rough, exact, matrix.sensitivity[probes, None])
         return rate, rate * float(np.median(matrix.sensitivity[probes]))
 

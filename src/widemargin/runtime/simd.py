@@ -17,14 +17,11 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-
-def _register_bytes() -> int:
-    chosen = config.CPU_FEATURES
-    features = (get_host_cpu_features() if chosen is None else chosen).split(",")
-    return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
-
-
-REGISTER_BYTES = _register_bytes()
+_chosen = config.CPU_FEATURES
+_FEATURES = (get_host_cpu_features() if _chosen is None else _chosen).split(",")
+REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+#: Whether `add_byte_products` is one instruction (VNNI). Elsewhere it is right, but slow.
+HAS_BYTE_PRODUCTS = {64: "+avx512vnni", 32: "+avxvnni"}.get(REGISTER_BYTES) in _FEATURES
 
 
 class Vector(types.Type):
@@ -168,6 +165,16 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set. There must be one."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.true_bit)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
 def lane_numbers(_: Any, like: Any) -> Any:
     """0, 1, 2 and so on, as a vector of the same kind."""
 
@@ -241,6 +248,61 @@ def exp2(_: Any, vector: Any) -> Any:
         return builder.bitcast(builder.add(builder.bitcast(value, integers), exponent), kind)
 
     return _lanewise(emit, vector)
+
+
+def _as_integers(builder: Any, vector: Any, bits: int) -> Any:
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(bits), vector.type.count * 32 // bits))
+
+
+def _add_byte_products(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    lanes = total.type.count
+    sums = _as_integers(builder, total, 32)
+    left, right = _as_integers(builder, left, 8), _as_integers(builder, right, 8)
+    right = builder.xor(right, _constant(right.type, -128))
+    wide = ir.VectorType(cgutils.int32_t, 4 * lanes)
+    products = builder.mul(builder.zext(left, wide), builder.sext(right, wide))
+    for first in range(4):
+        sums = builder.add(sums, _shuffle(builder, products, list(range(first, 4 * lanes, 4))))
+    return builder.bitcast(sums, total.type)
+
+
+def _vnni(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    words = [_as_integers(builder, operand, 32) for operand in (total, left, right)]
+    words[2] = builder.xor(words[2], _constant(words[2].type, -0x7F7F7F80))  # 128 in each byte
+    kind = ir.VectorType(cgutils.int32_t, REGISTER_BYTES // 4)
+    name = f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}"
+    add = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+    lanes = list(range(total.type.count))
+    halves = [
+        builder.call(add, [_shuffle(builder, operand, half) for operand in words])
+        for half in (lanes[: kind.count], lanes[kind.count :])
+    ]
+    order = ir.Constant(words[0].type, lanes)
+    return builder.bitcast(builder.shuffle_vector(*halves, order), total.type)
+
+
+@intrinsic
+def add_byte_products(_: Any, total: Any, left: Any, right: Any) -> Any:
+    """`total + Σ left · (right - 128)` over the four bytes of each lane of two registers.
+
+    The float32 lanes only carry the bits: `total` and the result are int32.
+    """
+    if total.dtype != types.float32:
+        return _lanewise(lambda builder, *operands: operands[0], total, left, right)
+    return _lanewise(_vnni if HAS_BYTE_PRODUCTS else _add_byte_products, total, left, right)
+
+
+@intrinsic
+def whole_distance(_: Any, products: Any, left: Any, right: Any) -> Any:
+    """`left + right - 2 products` as a float, from lanes that carry the bits of integers."""
+
+    def emit(builder: Any, *operands: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(products.dtype.bitwidth), products.lanes)
+        sums, own, other = (builder.bitcast(operand, kind) for operand in operands)
+        distance = builder.sub(builder.add(own, other), builder.add(sums, sums))
+        return builder.sitofp(distance, operands[0].type)
+
+    return _lanewise(emit, products, left, right)
 
 
 @intrinsic
