@@ -49,7 +49,7 @@ def tiled(kernel, X):
 
 @given(
     case=st.sampled_from(KERNELS),
-    rows=st.sampled_from([1, 7, 65, 150]),
+    rows=st.sampled_from([1, 7, 65, 270]),
     columns=st.sampled_from([2, 17, 70]),
     filled=st.sampled_from([0.1, 1.0]),
     offset=st.sampled_from([0, 2]),
@@ -143,10 +143,10 @@ def test_exponential_is_exact_to_rounding():
 
 def test_layout_follows_the_numbers_not_the_container():
     rng = np.random.default_rng(0)
-    one_hot = np.eye(40)[rng.integers(40, size=200)] * 3 - 1
+    one_hot = np.eye(40)[rng.integers(40, size=300)] * 3 - 1
     assert tiled(RBF(0.1), one_hot).sources.layout.is_sparse
     assert not tiled(
-        RBF(0.1), sparse.csr_array(rng.normal(size=(200, 40)))
+        RBF(0.1), sparse.csr_array(rng.normal(size=(300, 40)))
     ).sources.layout.is_sparse
 
 

@@ -87,7 +87,7 @@ def _write_rows(
             return False
         total = squares = 0
         for c in range(width):
-            octet = np.int32(at(octets, r * length + c))
+            octet = int(at(octets, r * length + c))
             total, squares = total + octet, squares + octet * octet
         # The CPU sums x·(z - 128), so |x - z|² is these two terms less twice that sum.
         words[r, -2], words[r, -1] = squares - 256 * total, squares

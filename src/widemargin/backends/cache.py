@@ -3,15 +3,18 @@
 import numpy as np
 
 from widemargin.backends.matrix import OVERFLOW, KernelMatrix
-from widemargin.backends.stored import READ_COST, combine, gather
+from widemargin.backends.stored import GATHER_COST, READ_COST, combine, gather
 from widemargin.backends.tiles import padded
 from widemargin.runtime.arrays import Array, Ragged, bounds_of
 from widemargin.runtime.memory import MEGABYTE, scratch
 from widemargin.runtime.threads import Team
 
-# Cheaper values are recomputed, unless the whole cache is small enough to stay warm.
+# Cheaper values are recomputed, unless they are those of whole blocks and can stay warm.
 COSTLY_VALUE = 8.0  # cycles
 WARM_BYTES = 128 * MEGABYTE
+# A problem with no more active entries is one block: its steps are slower, but its rows are kept.
+LARGEST_WHOLE, LARGEST_COSTLY_WHOLE = 2100, 5000
+VALUES_IN_A_LINE = 16
 CYCLES_OF_A_FETCH = 1e6  # each is a trip through Python, so it should be worth one
 
 
@@ -71,7 +74,9 @@ class ActiveMatrix:
         itemsize = np.dtype(matrix.dtype).itemsize
         whole = int(self._strides @ active.sizes)
         is_costly = matrix.cost >= COSTLY_VALUE and not matrix.is_remote
-        pays = is_costly or whole * itemsize <= WARM_BYTES
+        is_slow = is_costly or matrix.is_remote
+        self.is_whole = active.sizes <= (LARGEST_COSTLY_WHOLE if is_slow else LARGEST_WHOLE)
+        pays = is_costly or (whole * itemsize <= WARM_BYTES and self.is_whole.all())
         size = min(whole, budget // itemsize) if pays and not matrix.has_cheap_products else 0
         self._store = scratch("cache", size, matrix.dtype)
         self._used, self._holds_all, self._is_full = 0, 0 < size == whole, size == 0
@@ -100,7 +105,9 @@ class ActiveMatrix:
     def fill(self, sources: Ragged, targets: Ragged, out: Array, starts: Array) -> None:
         """As `KernelMatrix.fill`, among active entries."""
         rows = sources.look_up(self.rows)
-        if self._used:
+        # A few values from a long row each cost a cache line.
+        spacing = min(len(self._active.items) / len(targets.items), VALUES_IN_A_LINE)
+        if self._used and self.matrix.cost > GATHER_COST + 2 * READ_COST * spacing:
             known = self._starts[sources.items] >= 0
             cached, places = (
                 sources.where(known).look_up(self._starts),

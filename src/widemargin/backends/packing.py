@@ -21,6 +21,9 @@ from widemargin.runtime.threads import Team
 SAMPLED_ROWS = 63  # odd, so that a median is one of the values
 SPARSE_BELOW = 0.36  # the share of non-zeros at which the two tiles are equally fast
 FEWEST_SPARSE_COLUMNS = 16
+SMALL_SIDE = (
+    256  # with fewer rows and columns, finding the zeros costs more than skipping them saves
+)
 # Distances as |x|² + |z|² - 2x·z lose digits in proportion to these squared norms.
 LARGEST_NORM_IN_FLOAT32, LARGEST_NORM_IN_FLOAT64 = 1e3, 1e8
 FEWEST_COLUMNS_FOR_PRODUCTS = 5  # below this, true differences cost no more
@@ -73,15 +76,6 @@ class Layout:
     def _origin(self) -> Array:
         return self.centre * self.stretch * self.undoes_shift
 
-    @cached_property
-    def _offset_terms(self) -> tuple[Array, Array, Array]:
-        """An offset is a·norm + b·(shift · row) + c. It undoes the shift of a dot product."""
-        is_dot = ~self.is_distance
-        with np.errstate(over="ignore"):
-            half_shift = np.add.reduceat(self._origin**2, self.edges[:-1]) / 2
-        of_norm = np.where(self.is_l1, 1.0, -0.5 * self.is_distance)
-        return of_norm, is_dot * 1.0, np.where(is_dot, half_shift, 0.0)
-
     def shift(self, X: Rows, rows: Array | None, team: Team) -> tuple[Array, Array, Array]:
         """The values, columns and starts of the given rows of X, in that order."""
         if sparse.issparse(X):
@@ -100,7 +94,7 @@ class Layout:
         offsets, norms, self_products = np.empty((3, count, len(self.bases)))
         _describe(
             values, columns, starts, self.edges, self._origin, self.is_l1,
-            *self._offset_terms, offsets, norms, self_products,
+            self.is_distance, offsets, norms, self_products,
         )  # fmt: skip
         return Embedding(Packed(values, columns, starts, offsets), norms, self_products)
 
@@ -170,6 +164,7 @@ def first_choice(formula: Formula, X: Rows, rows: Array | None) -> Layout:
     edges = bounds_of([len(view) for view in views])
     share = float(filled.sum()) / len(filled)
     is_sparse = len(centre) >= FEWEST_SPARSE_COLUMNS and share < SPARSE_BELOW
+    is_sparse &= max(len(rows), len(centre)) >= SMALL_SIDE
     return Layout(formula, origins, centre, np.concatenate(stretch), edges, share, is_sparse)
 
 
@@ -228,12 +223,16 @@ def _shift_rows(
 @reducing
 def _describe(
     values: Array, columns: Array, starts: Array, edges: Array, shift: Array, is_l1: Array,
-    of_norm: Array, of_cross: Array, constant: Array,
-    offsets: Array, norms: Array, self_products: Array,
+    is_distance: Array, offsets: Array, norms: Array, self_products: Array,
 ) -> None:  # fmt: skip
+    """An offset completes a distance from a sum of products, or undoes a dot product's shift."""
     parts, width = len(edges) - 1, len(shift)
-    for r in range(len(norms)):
-        for part in range(parts):
+    for part in range(parts):
+        is_dot, constant = not is_distance[part], 0.0
+        for column in range(edges[part], edges[part + 1] if is_dot else 0):
+            constant += shift[column] * shift[column] / 2
+        of_norm = 0.0 if is_dot else 1.0 if is_l1[part] else -0.5
+        for r in range(len(norms)):
             first, last = r * width + edges[part], r * width + edges[part + 1]
             if len(starts):
                 first, last = starts[r * parts + part], starts[r * parts + part + 1]
@@ -241,8 +240,8 @@ def _describe(
             for k in range(first, last):
                 value = at(values, k)
                 norm += abs(value) if is_l1[part] else value * value
-            for k in range(first, last if of_cross[part] else first):
+            for k in range(first, last if is_dot else first):
                 cross += at(values, k) * at(shift, at(columns, k) if len(starts) else k - r * width)
             norms[r, part] = norm
-            offsets[r, part] = of_norm[part] * norm + cross + constant[part]
-            self_products[r, part] = norm + 2 * (cross + constant[part])
+            offsets[r, part] = of_norm * norm + cross + constant
+            self_products[r, part] = norm + 2 * (cross + constant)

@@ -128,7 +128,7 @@ class PackedRows:
 
 
 class ByteRows(PackedRows):
-    """The same rows as bytes, for float32 tiles. A dot product is `(|x|² + |z|² - |x - z|²) / 2`."""
+    """Rows as bytes, for float32 tiles. A dot product is `(|x|² + |z|² - |x - z|²) / 2`."""
 
     def __init__(self, rows: PackedRows, words: Array, step: float) -> None:
         super().__init__(layout := rows.layout, rows.embedding)

@@ -143,7 +143,8 @@ class Formulation(ABC):
 
 
 def _signed_box(signs: Array, bounds: Array) -> tuple[Array, Array]:
-    return np.where(signs < 0, -bounds, 0.0), np.where(signs > 0, bounds, 0.0)
+    far_ends = signs * bounds
+    return np.minimum(far_ends, 0.0), np.maximum(far_ends, 0.0)
 
 
 def _one_group(tasks: Tasks, sides: int) -> tuple[Array, Array]:

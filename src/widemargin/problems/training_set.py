@@ -20,7 +20,7 @@ from widemargin.kernels.standard import Linear
 from widemargin.problems.formulations import Formulation, Machines, OneClass, Tasks
 from widemargin.problems.linear_kernel import LinearTrainer, SpreadLinearTrainer
 from widemargin.problems.training import Trainer
-from widemargin.runtime.arrays import Array, Ragged, Rows
+from widemargin.runtime.arrays import Array, Ragged, Rows, rows_in_use
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.threads import Team
 from widemargin.solvers.dual import Settings
@@ -110,16 +110,17 @@ class TrainingSet:
         coefficients[tasks.rows.items, columns] = machines.coefficients
         usage[tasks.rows.items, columns] = machines.usage
         groups = self.copies.groups
-        used = np.flatnonzero(coefficients.any(axis=1))
-        places = Ragged.ranges(groups.bounds[used], groups.bounds[used + 1])
-        rows, owners = groups.items[places.items], places.spread(used)
-        shares = coefficients[owners]
-        if len(rows) > len(used):
+        owners = used = rows_in_use(coefficients)
+        rows, shares = self.firsts[used], coefficients[used]
+        if len(groups.items) > len(self.firsts):
+            places = Ragged.ranges(groups.bounds[used], groups.bounds[used + 1])
+            rows, owners = groups.items[places.items], places.spread(used)
+            shares = coefficients[owners]
             weights = self.row_weights[rows] / self.weights[owners]
             _fill_in_turn(shares, weights, usage[used], places.bounds)
-            kept = shares.any(axis=1)
+            kept = rows_in_use(shares)
             rows, owners, shares = rows[kept], owners[kept], shares[kept]
-        order = np.argsort(self.classes[owners] * self.X.shape[0] + rows)
+        order = (self.classes[owners] * self.X.shape[0] + rows).argsort()
         return rows[order], shares[order], self.classes[owners[order]]
 
 

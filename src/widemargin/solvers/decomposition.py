@@ -28,8 +28,8 @@ from widemargin.solvers.workspace import Workspace
 AIM = 0.9  # of `tol`, so that float32's errors seldom undo the stop
 KEPT_SHARE = 0.8  # of a block, at most, is free entries of the last one
 # A block is solved until its violation falls to this share; a whole problem, as far as float32 can.
-BLOCK_REDUCTION, WHOLE_REDUCTION = 0.2, 1e-4
-STEPS_PER_ENTRY, FEWEST_STEPS = 4, 2000  # in a round, before shrinking and Newton get a turn
+BLOCK_REDUCTION, WHOLE_REDUCTION = 0.12, 1e-4
+STEPS_PER_ENTRY, FEWEST_STEPS = 2, 2000  # in a round, before shrinking and Newton get a turn
 SHRINK_BELOW = 0.8  # shrink when no more than this share of the active entries would stay
 AUDITS_IN_FLOAT32, MOST_REFRESHES = 4, 3
 FLOAT32_LEEWAY = 100  # how many times `tol` its worst-case error may be; audits mend that much
@@ -61,7 +61,7 @@ def _solve_tiny(matrix: KernelMatrix, duals: Duals, settings: Settings, beta: Ar
     """One round in float64, on the whole matrices. It is nearly always enough."""
     rows = WholeRows(matrix, duals.rows, duals.entries, settings.team)
     values = rows.product(beta) if beta.any() else np.zeros(len(beta))
-    limits = STEPS_PER_ENTRY * rows.entries.sizes + FEWEST_STEPS
+    limits = 2 * STEPS_PER_ENTRY * rows.entries.sizes + FEWEST_STEPS
     if settings.max_steps is not None:
         limits = np.minimum(limits, settings.max_steps)
     goals = np.full(len(limits), max(AIM * settings.tol, EPSILON) * duals.unit)

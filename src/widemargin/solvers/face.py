@@ -33,7 +33,7 @@ def descend_faces(work: Workspace, box: Any, allowances: Array, tolerances: Arra
     list_free(box, sides, *active, variables, bounds)
     free = Ragged(variables[: bounds[-1]], bounds)
     sizes = free.sizes.astype(float)
-    is_due = allowances > LEAST_CYCLES + 90 * sizes**2 + sizes**3 / 8
+    is_due = allowances > LEAST_CYCLES + 90 * sizes**2 + sizes**3 / 5
     is_due &= (sizes > 2) & (sizes <= MOST_FREE)
     if not is_due.any():
         return is_due
@@ -73,26 +73,35 @@ def _descend(
     matrix += size if matrix.diagonal().any() else len(beta) * size
     matrix.flat[:: len(beta) + 1] += max(ridge, 1e-14 * len(beta) * size)
     factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
-    if not failed:
-        most_held = FEWEST_HELD + int(HELD_SHARE * len(beta))
-        _walk(factor.T, pulls, beta, lower, upper, groups, np.empty((most_held, len(beta))))
+    if failed:
+        return
+    # BLAS inverts the whole matrix in the time of a few dozen solves, which wait on memory.
+    starts, _ = lapack.dpotrs(factor, np.c_[pulls, groups == 0, groups == 1], lower=True)
+    inverse, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
+    held = np.empty((FEWEST_HELD + int(HELD_SHARE * len(beta)), len(beta)))
+    _walk(inverse.T, starts.T, beta, lower, upper, groups, held)
 
 
 @reducing
 def _walk(
-    factor: Array, pulls: Array, beta: Array, lower: Array, upper: Array, groups: Array, held: Array
-) -> None:
-    """The matrix is `factorᵀ factor`. Each row of `held` stands for one constraint."""
+    inverse: Array, starts: Array, beta: Array, lower: Array, upper: Array, groups: Array,
+    held: Array,
+) -> None:  # fmt: skip
+    """`inverse` is an upper triangle, and `starts` is its product with the pulls and each group.
+
+    Each row of `held` stands for one constraint.
+    """
     size = len(beta)
-    way, normal, is_free = pulls, np.empty(size), np.ones(size, np.bool_)
-    _solve(factor, way)
+    way, normal, is_free = starts[0], np.empty(size), np.ones(size, np.bool_)
     count, blocker, group = 0, -1, 0
     while count < len(held):
         # The next constraint: the sum of a group, or else the variable that blocked the way.
         column = held[count]
         for i in range(size):
-            column[i] = normal[i] = groups[i] == group if group < 2 else i == blocker
-        _solve(factor, column)
+            if group < 2:
+                normal[i], column[i] = groups[i] == group, starts[1 + group, i]
+            else:
+                normal[i], column[i] = i == blocker, inverse[min(i, blocker), max(i, blocker)]
         for r in range(count):
             overlap = held[r, blocker] if group >= 2 else _dot(held[r], normal)
             for j in range(size):
@@ -121,19 +130,6 @@ def _walk(
             way[i] *= 1 - share
         if blocker < 0:
             break
-
-
-@reducing
-def _solve(factor: Array, right: Array) -> None:
-    """Replace `right` by the solution of `factorᵀ factor x = right`, for an upper triangle."""
-    size = len(right)
-    for i in range(size):
-        value = right[i] = right[i] / factor[i, i]
-        row, rest = factor[i, i + 1 :], right[i + 1 :]
-        for j in range(len(rest) if value else 0):
-            rest[j] -= value * row[j]
-    for i in range(size - 1, -1, -1):
-        right[i] = (right[i] - _dot(factor[i, i + 1 :], right[i + 1 :])) / factor[i, i]
 
 
 @reducing

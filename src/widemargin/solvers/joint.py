@@ -26,6 +26,7 @@ BLOCK_ROWS = 2048
 FEWEST_BLOCK_ROWS = 256
 BLOCK_REDUCTION = 0.3
 SWEEPS_OF_A_BLOCK = 100
+OVERSTEP = 1.7  # of a row's own optimum, after a first, exact sweep
 
 
 class JointSolution(NamedTuple):
@@ -77,7 +78,7 @@ def solve_joint(
         priority = violations + worst * BLOCK_REDUCTION * np.isin(active, block) * (clearances <= 0)
         size = min(
             BLOCK_ROWS,
-            max(FEWEST_BLOCK_ROWS, len(rows) // 8),
+            max(FEWEST_BLOCK_ROWS, len(rows) // 4),
             np.count_nonzero(priority),
         )
         block = np.sort(
@@ -124,7 +125,7 @@ def _solve_block(
     """Sweep over the block, solving each row that violates by more than the goal."""
     classes, size = pulls.shape
     wanted, steps = np.empty(classes), 0
-    for _ in range(SWEEPS_OF_A_BLOCK):
+    for sweep in range(SWEEPS_OF_A_BLOCK):
         before = steps
         for k in range(size):
             row, high, low, own = rows[k], -np.inf, np.inf, 0
@@ -135,8 +136,9 @@ def _solve_block(
                 continue
             # A row with no length goes straight to a corner.
             curvature = max(matrix[k * stride + k], 1e-9 * (high - low) / upper[row, own])
+            reach = (OVERSTEP if sweep else 1.0) / curvature
             for c in range(classes):
-                wanted[c] = beta[row, c] + (pulls[c, k] - low) / curvature
+                wanted[c] = beta[row, c] + (pulls[c, k] - low) * reach
             project_row(wanted, classes, own, upper[row, own])
             for c in range(classes):
                 change, beta[row, c] = wanted[c] - beta[row, c], wanted[c]

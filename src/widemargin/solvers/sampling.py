@@ -16,7 +16,6 @@ from widemargin.solvers.dual import Duals, Settings, Solution
 
 FEWEST_ROWS = 6000
 STRIDE = 8  # the entries are already in a shuffled order
-BOUND_FACTOR = 2.0  # less than the stride, because a smoother function ranks better
 SAMPLE_TOL = 0.1
 FEWEST_BOUNDED = 0.15  # below this share of the sample, a start from zero is as fast
 
@@ -35,8 +34,9 @@ def sampled_start(
     if not share:
         return None
     target, group = duals.target[some].copy(), duals.group[some].copy()
-    box = BOUND_FACTOR * duals.lower[some], BOUND_FACTOR * duals.upper[some]
-    rows, sums = Ragged.single(duals.rows.items[some].copy()), BOUND_FACTOR * share * duals.sums
+    # The bounds do not grow with the stride, because a smoother function ranks better.
+    box = duals.lower[some].copy(), duals.upper[some].copy()
+    rows, sums = Ragged.single(duals.rows.items[some].copy()), share * duals.sums
     sample = replace(
         duals, rows=rows, target=target, lower=box[0], upper=box[1], group=group, sums=sums
     )
@@ -48,7 +48,7 @@ def sampled_start(
         needs_proof=False,
     )
     solution = solve(matrix, sample, rough)
-    is_bounded = np.abs(solution.beta) == BOUND_FACTOR * widths[some]
+    is_bounded = np.abs(solution.beta) == widths[some]
     if is_bounded.sum() < FEWEST_BOUNDED * len(is_bounded) and not duals.sums.any():
         return None
 
@@ -58,7 +58,7 @@ def sampled_start(
     pulls, start = (duals.target - values).ravel(), np.zeros(widths.size)
     for sign, bounds in ((1, duals.upper.ravel()), (-1, duals.lower.ravel())):
         # Fill the bounds of the variables that pull hardest, up to the sample's scaled total.
-        total = (sign * solution.beta).clip(min=0).sum() / (BOUND_FACTOR * share)
+        total = (sign * solution.beta).clip(min=0).sum() / share
         order = bounds.nonzero()[0]
         order = order[np.argsort(-sign * pulls[order])]
         sizes = np.abs(bounds[order])

@@ -12,8 +12,7 @@ from widemargin.runtime.memory import scratch
 from widemargin.runtime.threads import Team
 from widemargin.solvers.dual import Settings
 
-BLOCK_ENTRIES = 2048
-LARGEST_WHOLE = 5000  # a problem with no more active entries is one block
+BLOCK_ENTRIES = 1792
 
 
 class _Resting(NamedTuple):
@@ -87,8 +86,7 @@ class Workspace:
         return self.active, self.values.reshape(-1)
 
     def block_sizes(self, busy: Array) -> Array:
-        sizes = self.active.sizes
-        is_whole = sizes <= LARGEST_WHOLE
+        sizes, is_whole = self.active.sizes, self.active_matrix.is_whole
         return sizes if is_whole.all() else busy * np.where(is_whole, sizes, self.block_entries)
 
     def block_rows(self, block: Ragged) -> BlockRows:
