@@ -1,5 +1,7 @@
 """Each kernel machine against cvxpy's optimum of its primal problem, and against scikit-learn."""
 
+from unittest.mock import patch
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 import widemargin
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.solvers import decomposition
 
 KERNELS = [
     {"kernel": "rbf", "gamma": 0.5},
@@ -255,3 +258,19 @@ def test_labels_are_exact_beside_the_boundary_where_float32_is_too_rough(classes
     rows = np.vstack([near, far])
     one_by_one = [model.predict(row[None])[0] for row in rows]  # small jobs run in float64
     np.testing.assert_array_equal(model.predict(rows), one_by_one)
+
+
+def test_crowded_rows_do_not_make_the_blocks_zigzag():
+    """With few features, the worst violators are neighbours, and a few steps settle them all."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (60_000, 2))
+    y = np.sin(2 * X[:, 0]) + 0.1 * rng.normal(size=len(X)) > X[:, 1]
+    rounds = []
+    for variety in (decomposition.VARIETY, 0.0):
+        with (
+            patch.object(decomposition, "VARIETY", variety),
+            patch.object(decomposition, "solve_blocks", wraps=decomposition.solve_blocks) as spy,
+        ):
+            assert wm.SVC().fit(X, y).kkt_violation_ <= 1e-3
+        rounds.append(spy.call_count)
+    assert rounds[0] < rounds[1] / 2

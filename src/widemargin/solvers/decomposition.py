@@ -29,6 +29,8 @@ AIM = 0.9  # of `tol`, so that float32's errors seldom undo the stop
 KEPT_SHARE = 0.8  # of a block, at most, is free entries of the last one
 # A block is solved until its violation falls to this share; a whole problem, as far as float32 can.
 BLOCK_REDUCTION, WHOLE_REDUCTION = 0.12, 1e-4
+# After a block that took few steps for its size, this share of the next is spread widely.
+VARIETY, FEW_STEPS = 0.75, 0.4
 STEPS_PER_ENTRY, FEWEST_STEPS = 2, 2000  # in a round, before shrinking and Newton get a turn
 SHRINK_BELOW = 0.8  # shrink when no more than this share of the active entries would stay
 AUDITS_IN_FLOAT32, MOST_REFRESHES = 4, 3
@@ -88,6 +90,7 @@ class _Solver:
         self.step_limit = patience if settings.max_steps is None else settings.max_steps
         self.finest = 4 * EPSILON * np.abs(duals.target).max()
         self.ages = np.zeros(len(beta), np.int32)
+        self.variety = np.zeros(len(steps))
         self.is_stuck = np.zeros(len(steps), np.bool_)
         self.cycles_since_newton, self.smo_cycles = np.zeros(len(steps)), 0.0
         self.has_looked_up, self.refreshes = False, 0
@@ -197,6 +200,7 @@ class _Solver:
         work.advance(block, changes)
         self.audit.record(block, changes)
         self.steps += steps
+        self.variety = VARIETY * (steps < FEW_STEPS * block.sizes)
         self.is_stuck |= busy & (steps == 0)
 
         cycles = 2.0 * steps * (block.sizes + 100)
@@ -225,7 +229,7 @@ class _Solver:
         chosen = np.empty(len(entries.items), np.bool_)
         selection.choose_blocks(
             self.box, self.sides, values, *entries, self.highest, self.lowest,
-            sizes, int(KEPT_SHARE * work.block_entries), self.ages, chosen,
+            sizes, int(KEPT_SHARE * work.block_entries), self.variety, self.ages, chosen,
         )  # fmt: skip
         return entries.where(chosen), is_whole
 

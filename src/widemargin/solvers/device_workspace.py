@@ -91,11 +91,15 @@ class DeviceWorkspace(Workspace):
         return entries, self._on_host.reshape(-1)
 
     def _nominate(self) -> Ragged:
-        """The strongest in each queue, and the last block. Their values come to the host."""
+        """The strongest in each queue, a sample and the last block, with their values."""
         device, torch = self._device, self._device.torch
         count = min(int(NOMINATED * self.block_entries / self._queues), self._rows.shape[1])
         strengths = torch.addcmul(self._offers, self._signs, self._values)
         best = strengths.topk(count, sorted=False).indices.transpose(0, 1).flatten(1)
+        length = self._rows.shape[1]
+        stride = max(1, length // self.block_entries)
+        sample = torch.arange(self._rounds % stride, length, stride, device=device.place)
+        best = torch.cat([best, sample.expand(len(best), -1)], dim=1)
         # A padded place repeats its problem's last entry, but has no value of its own.
         entries = self._entry_at.gather(1, best)
         values = self._values.gather(1, entries - self._entry_at[:, :1])

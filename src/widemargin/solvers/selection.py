@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.arrays import Array
-from widemargin.runtime.compiler import compiled
+from widemargin.runtime.compiler import compiled, helper
 from widemargin.runtime.simd import at
 
 BINS = 512
@@ -55,21 +55,32 @@ def mark_contenders(
             marks[k] = mark
 
 
+@helper
+def _cut(counts: Array, room: int) -> tuple[int, int]:
+    """How many whole bins fit in the room, and the room that they leave."""
+    cut = 0
+    while cut < BINS and counts[cut] <= room:
+        room, cut = room - counts[cut], cut + 1
+    return cut, room
+
+
 @compiled
 def choose_blocks(
     box: Any, sides: int, values: Array, entries: Array, bounds: Array,
-    highest: Array, lowest: Array, sizes: Array, most_kept: int, ages: Array, chosen: Array,
+    highest: Array, lowest: Array, sizes: Array, most_kept: int, variety: Array,
+    ages: Array, chosen: Array,
 ) -> None:  # fmt: skip
     """Mark each problem's next block: the youngest free entries, and the worst violators.
 
     `ages` counts the rounds that an entry has spent in the block. Violators are ranked in queues
     by group and direction, and each queue gets an equal part of the room. Histograms find the cuts
-    without sorting.
+    without sorting. The worst violators may all be neighbours, which a few steps would settle, so a
+    share `variety` of the room is spread evenly over the stronger half of a queue's range.
     """
     beta, target, lower, upper, group_of = box
     queues = 2 * highest.shape[1] + 1  # the last is for the free entries
     codes, counts = np.empty(len(entries), np.int32), np.empty((queues + 1) * BINS, np.int64)
-    cuts, rooms, credits = np.empty((3, queues + 1), np.int64)
+    cuts, ends, rooms, ties, credits = np.empty((5, queues + 1), np.int64)
     for problem in range(len(sizes)):
         first, end = bounds[problem], bounds[problem + 1]
         if sizes[problem] == 0 or sizes[problem] >= end - first:
@@ -99,20 +110,26 @@ def choose_blocks(
         left = sizes[problem]
         for queue in range(queues - 1, -1, -1):
             room = most_kept if queue == queues - 1 else left // (queue + 1)
-            left, cut = left - room, 0
-            while cut < BINS and counts[queue * BINS + cut] <= room:
-                room, cut = room - counts[queue * BINS + cut], cut + 1
-            left += room if cut == BINS else 0
-            cuts[queue], rooms[queue], credits[queue] = queue * BINS + cut, room, 0
-        cuts[queues] = -1
+            own = counts[queue * BINS : (queue + 1) * BINS]
+            cut, spare = _cut(own, room)
+            left, end_of_ties = left - room + (spare if cut == BINS else 0), min(cut + 1, BINS)
+            if queue < queues - 1 and cut < BINS // 2 and variety[problem]:
+                spread = int(variety[problem] * room)
+                (cut, spare), end_of_ties = _cut(own, room - spread), BINS // 2
+                spare += spread
+            cuts[queue], ends[queue] = queue * BINS + cut, queue * BINS + end_of_ties
+            rooms[queue], ties[queue], credits[queue] = spare, 0, 0
+            for rank in range(cut, end_of_ties):
+                ties[queue] += own[rank]
+        cuts[queues] = ends[queues] = -1
         for k in range(first, end):
             code, entry = at(codes, k), at(entries, k)
             queue = code // BINS
             is_chosen = code < at(cuts, queue)
-            if code == at(cuts, queue):  # an even spread of those that tie on the cut
+            if (code < at(ends, queue)) & (not is_chosen):  # an even spread of those that tie
                 credits[queue] += rooms[queue]
-                is_chosen = credits[queue] >= counts[code]
-                credits[queue] -= counts[code] if is_chosen else 0
+                is_chosen = credits[queue] >= ties[queue]
+                credits[queue] -= ties[queue] if is_chosen else 0
             chosen[np.uint64(k)] = is_chosen
             age = at(ages, entry) if queue == queues - 1 else 0
             ages[np.uint64(entry)] = age + 1 if is_chosen else 0
