@@ -101,6 +101,8 @@ def measure(library, data, name, parameters):
         X, X_test = layout(library, X), layout(library, X_test)
         y = y.astype(X.dtype)
     options = {} if library == "widemargin" or "Linear" in name else {"cache_size": 4000}
+    if library == "sklearn" and "Linear" in name:  # or it would stop short of the optimum
+        options["max_iter"] = 100_000
     if library == "aoclda" and "gamma" not in parameters:  # its default is not "scale"
         options["gamma"] = float(1 / (X.shape[1] * X.var()))
     model = estimator(**parameters, **options)

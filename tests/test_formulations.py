@@ -271,6 +271,6 @@ def test_crowded_rows_do_not_make_the_blocks_zigzag():
             patch.object(decomposition, "VARIETY", variety),
             patch.object(decomposition, "solve_blocks", wraps=decomposition.solve_blocks) as spy,
         ):
-            assert wm.SVC().fit(X, y).kkt_violation_ <= 1e-3
+            assert SVC().fit(X, y).kkt_violation_ <= 1e-3
         rounds.append(spy.call_count)
     assert rounds[0] < rounds[1] / 2

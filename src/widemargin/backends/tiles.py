@@ -36,6 +36,7 @@ STRIP = 2  # registers across a strip, the part of a panel that six dense source
 TILE_ROWS = 48
 BAND_BYTES, FEWEST_IN_A_BAND = 28_000, 10
 AHEAD = 32  # values
+PACKED_COLUMNS = 32  # at a time, so that their part of the panel stays in L1
 LOG2_E = 1 / math.log(2)
 
 # The instructions of a program. A row of `code` is (instruction, measure or degree), and a row
@@ -172,11 +173,15 @@ def _sparse_sums(
 @helper
 def _pack_dense(values: Array, rows: Array, lanes: int, width: int, panel: Array) -> None:
     strip = STRIP * REGISTER_BYTES // values.itemsize
-    for lane in range((lanes + strip - 1) // strip * strip):
-        source = at(rows, min(lane, lanes - 1)) * width
-        corner = (lane - lane % strip) * width + lane % strip
-        for column in range(width):
-            panel[np.uint64(corner + column * strip)] = at(values, source + column)
+    for first in range(0, lanes, strip):
+        for left in range(0, width, PACKED_COLUMNS):
+            for lane in range(strip):
+                source = at(rows, min(first + lane, lanes - 1)) * width
+                corner = first * width + lane
+                prefetch(values, source + left + PACKED_COLUMNS)
+                prefetch(values, source + left + PACKED_COLUMNS + 16)
+                for column in range(left, min(left + PACKED_COLUMNS, width)):
+                    panel[np.uint64(corner + column * strip)] = at(values, source + column)
 
 
 @helper

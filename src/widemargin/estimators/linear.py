@@ -31,7 +31,7 @@ READ_IN_PLACE = (*FLOATS, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.i
 
 class _OnFeatures(PrimalMachine):
     def _check_rows(self, X: Any, reset: bool) -> Rows:
-        return check_table(self, X, reset, READ_IN_PLACE)
+        return check_table(self, X, reset, READ_IN_PLACE, by_rows=reset)
 
     def _fit_loss(self, X: Rows, weights: Array, loss: Any, settings: Settings) -> None:
         has_free_intercept = bool(self.fit_intercept) and self.intercept_scaling is None

@@ -122,7 +122,8 @@ class PrimalClassifier(Classifier, PrimalMachine):
         if len(weights) == 1:
             weights, intercepts = np.vstack([-weights, weights]), np.append(-intercepts, intercepts)
         count = len(self.classes_)
-        full = Affine(np.zeros((count, weights.shape[1])), np.full(count, -CERTAIN_SCORE))
+        # By columns, as a product with sparse rows reads them.
+        full = Affine(np.zeros((weights.shape[1], count)).T, np.full(count, -CERTAIN_SCORE))
         full.weights[self._present], full.intercepts[self._present] = weights, intercepts
         return full
 

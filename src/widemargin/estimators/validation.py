@@ -1,5 +1,6 @@
 """Checks on what users pass to `fit` and `predict`. Their arrays are never changed."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,25 +18,44 @@ from widemargin.runtime.device import from_tensor
 FLOATS = (np.float64, np.float32)
 
 
-def check_table(estimator: Any, X: Any, reset: bool, dtypes: tuple[Any, ...] = FLOATS) -> Rows:
-    """X as a finite C-ordered array or canonical CSR matrix with one of these dtypes."""
+def check_table(
+    estimator: Any, X: Any, reset: bool, dtypes: tuple[Any, ...] = FLOATS, by_rows: bool = True
+) -> Rows:
+    """X as a finite array or canonical CSR matrix with one of these dtypes.
+
+    An array is in C order, except that without `by_rows` one of float64 may be in Fortran's.
+    """
     X = from_tensor(X)
-    # scikit-learn's general checks take longer than a small fit, and a plain array needs few.
-    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in dtypes
-    is_csr = sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and X.dtype in dtypes
-    is_csr = is_csr and 0 not in X.shape and X.has_canonical_format
-    if (is_plain or is_csr) and not hasattr(estimator, "feature_names_in_"):
-        if reset:
+    # scikit-learn's general checks take longer than a small fit, and a plain table needs few.
+    table = X.to_numpy() if _is_frame_of_numbers(X) else X
+    is_plain = type(table) is np.ndarray and table.ndim == 2 and table.size
+    is_csr = sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and 0 not in X.shape
+    if (is_plain or (is_csr and X.has_canonical_format)) and table.dtype in dtypes:
+        if table is not X or hasattr(estimator, "feature_names_in_"):
+            validate_data(estimator, X, reset=reset, skip_check_array=True)
+        elif reset:
             estimator.n_features_in_ = X.shape[1]
-        X = X if is_csr else np.ascontiguousarray(X)
-        if X.shape[1] == estimator.n_features_in_ and all_finite(X.data if is_csr else X):
-            return X
+        if is_csr:
+            values = table.data
+        elif table.flags.f_contiguous and table.dtype == np.float64 and not by_rows:
+            values = table.T
+        else:
+            values = table = np.ascontiguousarray(table)
+        if table.shape[1] == estimator.n_features_in_ and all_finite(values):
+            return table
     if sparse.issparse(X) and X.ndim == 2:
         X = X.tocsr()
         if not X.has_canonical_format:
             X = X.astype(np.float64)
             X.sum_duplicates()
     return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=dtypes, order="C")
+
+
+def _is_frame_of_numbers(X: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    if pandas is None or type(X) is not pandas.DataFrame:
+        return False
+    return all(isinstance(kind, np.dtype) and kind.kind in "iuf" for kind in set(X.dtypes.tolist()))
 
 
 def check_kernel_rows(estimator: Any, X: Any, reset: bool, kernel: Kernel) -> Rows:

@@ -90,7 +90,7 @@ class _Solver:
         self.step_limit = patience if settings.max_steps is None else settings.max_steps
         self.finest = 4 * EPSILON * np.abs(duals.target).max()
         self.ages = np.zeros(len(beta), np.int32)
-        self.variety = np.zeros(len(steps))
+        self.variety: Array = np.zeros(len(steps))
         self.is_stuck = np.zeros(len(steps), np.bool_)
         self.cycles_since_newton, self.smo_cycles = np.zeros(len(steps)), 0.0
         self.has_looked_up, self.refreshes = False, 0
