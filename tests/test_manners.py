@@ -191,3 +191,20 @@ def test_demo():
     assert ours == pytest.approx(theirs, abs=0.2)
     assert ours > 97
     assert any("KKT violation" in line for line in lines)
+
+
+@pytest.mark.parametrize("kind", [SVC, LinearSVC])
+def test_a_frame_of_numbers_is_checked_like_any_other(kind):
+    X, y = blobs(0, 90, 3, 3)
+    X[:, 1] = X[:, 1].round()
+    frame = pd.DataFrame(X, columns=list("abc")).astype({"b": np.int8})
+    model = kind().fit(frame, y)
+    assert model.feature_names_in_.tolist() == list("abc")
+    np.testing.assert_allclose(model.margins(frame), kind().fit(X, y).margins(X), atol=1e-12)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[list("cba")])
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(frame.assign(c=np.nan))
+    with pytest.warns(UserWarning, match="valid feature names"):
+        model.predict(X)
+    assert not hasattr(model.fit(X, y), "feature_names_in_")

@@ -30,7 +30,7 @@ KEPT_SHARE = 0.8  # of a block, at most, is free entries of the last one
 # A block is solved until its violation falls to this share; a whole problem, as far as float32 can.
 BLOCK_REDUCTION, WHOLE_REDUCTION = 0.12, 1e-4
 # After a block that took few steps for its size, this share of the next is spread widely.
-VARIETY, FEW_STEPS = 0.75, 0.4
+VARIETY, FEW_STEPS = 0.75, 0.25
 STEPS_PER_ENTRY, FEWEST_STEPS = 2, 2000  # in a round, before shrinking and Newton get a turn
 SHRINK_BELOW = 0.8  # shrink when no more than this share of the active entries would stay
 AUDITS_IN_FLOAT32, MOST_REFRESHES = 4, 3
