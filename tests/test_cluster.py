@@ -17,7 +17,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics.pairwise import rbf_kernel
 
 import widemargin as wm
-from widemargin.backends import spread_matrix
+from widemargin.backends import cache, spread_matrix
 from widemargin.estimators.spread import spread_rows
 from widemargin.runtime.cluster import Cluster
 from widemargin.solvers import decomposition, workspace
@@ -36,7 +36,7 @@ def every_product_travels(monkeypatch):
     """Otherwise problems as small as these would be solved on the client alone."""
     monkeypatch.setattr(spread_matrix, "CYCLES_OF_A_TRIP", 0)
     monkeypatch.setattr(decomposition, "TINY_CYCLES", 0)
-    monkeypatch.setattr(workspace, "LARGEST_WHOLE", 150)
+    monkeypatch.setattr(cache, "LARGEST_COSTLY_WHOLE", 150)
     monkeypatch.setattr(workspace.Workspace, "block_entries", 128)
     monkeypatch.setattr("widemargin.backends.cache.WARM_BYTES", 0)
 

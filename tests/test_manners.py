@@ -40,6 +40,7 @@ from widemargin import (
     OneClassSVM,
 )
 from widemargin.kernels import RBF, Linear
+from widemargin.runtime.threads import single_threaded_blas
 
 KERNEL_MACHINES = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
 IMPOSSIBLE = {NuSVC: {"check_class_weight_classifiers": "weights of 1e7 to 1 make nu infeasible"}}
@@ -125,6 +126,23 @@ def test_the_same_bits_in_threads_and_forks():
     if hasattr(os, "fork"):
         with multiprocessing.get_context("fork").Pool(2) as pool:
             np.testing.assert_equal(pool.map_async(fitted_scores, range(4)).get(120), expected)
+
+
+def test_any_thread_may_limit_blas_and_any_other_restore_it():
+    def counts():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    with single_threaded_blas():
+        limited = counts()
+    before = counts()
+    with ThreadPoolExecutor(1) as pool:
+        aside, here = single_threaded_blas(), single_threaded_blas()
+        pool.submit(aside.__enter__).result()
+        assert counts() == limited
+        with here:
+            pool.submit(aside.__exit__, None, None, None).result()
+            assert counts() == limited
+        assert counts() == before
 
 
 @pytest.mark.parametrize("estimator", KERNEL_MACHINES)

@@ -163,16 +163,26 @@ def _blas_controller() -> Any:
 
 
 @contextmanager
+def _turn_with_blas() -> Iterator[None]:
+    """Until it gives way, threadpoolctl lets only the first thread to set a limit change it."""
+    from threadpoolctl import OpenBLASController
+
+    with _blas.lock:
+        yield
+        OpenBLASController.clear_controlling_thread()
+
+
+@contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Our threads use the cores, so BLAS must not start its own, which spin when idle."""
-    with _blas.lock:
+    with _turn_with_blas():
         if not _blas.holders:
             _blas.limiter = _blas_controller().limit(limits=1)
         _blas.holders += 1
     try:
         yield
     finally:
-        with _blas.lock:
+        with _turn_with_blas():
             _blas.holders -= 1
             if not _blas.holders:
                 _blas.limiter.restore_original_limits()
