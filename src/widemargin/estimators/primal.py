@@ -122,6 +122,8 @@ class PrimalClassifier(Classifier, PrimalMachine):
         if len(weights) == 1:
             weights, intercepts = np.vstack([-weights, weights]), np.append(-intercepts, intercepts)
         count = len(self.classes_)
+        if len(self._present) == count:
+            return Affine(weights, intercepts)
         # By columns, as a product with sparse rows reads them.
         full = Affine(np.zeros((weights.shape[1], count)).T, np.full(count, -CERTAIN_SCORE))
         full.weights[self._present], full.intercepts[self._present] = weights, intercepts
