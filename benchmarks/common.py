@@ -78,9 +78,9 @@ def load(name, rows, positive=None):
 
 
 def best_time(call, fewest=2, budget=1.0):
-    """The fastest of several calls, and its result. A call of over ten seconds is made once."""
+    """The fastest of several calls, and its result. The first may include compilation."""
     times = []
-    while len(times) < 50 and (len(times) < fewest or sum(times) < budget) and sum(times) < 10:
+    while len(times) < fewest or (len(times) < 50 and sum(times) < budget):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)

@@ -163,7 +163,7 @@ def kernel_weights():
     for p in (1, 2):
         report(
             f"p={p}, 4 kernels on 10,000 of magic",
-            fit_time(wm.MultipleKernelSVC(parts, p=p), X, y, 1),
+            fit_time(wm.MultipleKernelSVC(parts, p=p), X, y),
             plain,
         )
 
@@ -222,7 +222,9 @@ def open_search():
     ):
         X, y, X_test, y_test = load(name, rows)
         searches = wm.SVCCV(), wm.SVCCV(**grid)
-        times = [fit_time(search, X, y, 1) for search in searches]
+        times = [
+            fit_time(search, X, y, count) for search, count in zip(searches, (2, 1), strict=True)
+        ]
         scores = (f"{search.score(X_test, y_test):.4f}" for search in searches)
         report(f"no grid, {rows:,} of {name}", *times, " against ".join(scores))
 

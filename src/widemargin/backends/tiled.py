@@ -26,6 +26,7 @@ class PackedRows:
 
     def __init__(self, layout: Layout, embedding: Embedding) -> None:
         self.layout, self.embedding, self.edges = layout, embedding, layout.edges
+        self.is_sparse = layout.is_sparse
         self._bytes: dict[Grid, ByteRows | None] = {}
 
     @staticmethod
@@ -132,7 +133,7 @@ class ByteRows(PackedRows):
 
     def __init__(self, rows: PackedRows, words: Array, step: float) -> None:
         super().__init__(layout := rows.layout, rows.embedding)
-        self.panel_rows = words_of(layout)
+        self.panel_rows, self.is_sparse = words_of(layout), False
         self.edges = np.array([0, self.panel_rows])
         offsets = (rows.embedding.self_products * ~layout.is_distance / 2).astype(np.float32)
         self._single = Packed(words, np.empty(0, np.int32), np.empty(0, np.int64), offsets)
@@ -199,6 +200,16 @@ class TiledMatrix(KernelMatrix):
         nowhere = np.empty(0, self.dtype), np.empty(0, np.int64)
         return self._sweep(sources, targets, coefficients, *nowhere, team)
 
+    @cached_property
+    def _needs(self) -> tuple[tiles.Needed, ...]:
+        """Sparse tiles, differences and bytes. Rows with and without bytes share their code."""
+        if self.sources.is_sparse:
+            return True, None, None
+        used = self.sources.program[0][:, 0].tolist()
+        differences = tiles.SQUARED_DIFFERENCES in used or tiles.ABSOLUTE_DIFFERENCES in used
+        octets = tiles.BYTE_DISTANCES in used or (HAS_BYTE_PRODUCTS and self.is_rough)
+        return None, differences or None, octets or None
+
     def _sweep(
         self, sources: Ragged, targets: Ragged, coefficients: Array,
         out: Array, starts: Array, team: Team,
@@ -206,11 +217,12 @@ class TiledMatrix(KernelMatrix):
         edges, across = self.sources.edges, tiles.panel_width(self.dtype)
         outputs = coefficients.shape[1]
         products = np.empty((len(targets.items), outputs))
-        job = (
+        job: tuple[Any, ...] = (
             *self.sources.program, edges,
             tuple(self.sources.packed(self.dtype)), tuple(self.targets.packed(self.dtype)),
             *sources, *targets,
             np.ascontiguousarray(coefficients, self.dtype), products, out, starts,
+            *self._needs,
         )  # fmt: skip
         space = across * ((len(edges) - 1) * (tiles.TILE_ROWS + 1) + self.targets.panel_rows)
         team.share(

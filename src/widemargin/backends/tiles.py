@@ -7,7 +7,7 @@ is either stored or multiplied by the sources' coefficients.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -45,6 +45,10 @@ PRODUCTS, SQUARED_DIFFERENCES, ABSOLUTE_DIFFERENCES, BYTE_DISTANCES = 0, 1, 2, 3
 SUM, PRODUCT = 4, 5
 IDENTITY, EXP, SQRT, TANH, POWER = 6, 7, 8, 9, 10
 
+#: True, or None for a kind of tile that a sweep does not need. Numba then leaves out its code,
+#: which halves the time to compile.
+Needed: TypeAlias = bool | None
+
 
 class Packed(NamedTuple):
     """Rows as the tiles read them. Each measure has its own range of columns.
@@ -69,9 +73,8 @@ def padded(sizes: Any, dtype: Any) -> Any:
     return (sizes + strip - 1) // strip * strip
 
 
-def _dense_sums(add: Any) -> Any:
+def _dense_sums(name: str, add: Any) -> Any:
     """Compile `total = add(total, source, target)` over columns, for six sources at a time."""
-    add = helper(add)
 
     def sums(
         values: Array, rows: Array, count: int, panel: Array, lanes: int,
@@ -101,13 +104,16 @@ def _dense_sums(add: Any) -> Any:
                 store(tile, corner + 4 * across, s4)
                 store(tile, corner + 5 * across, s5)
 
+    # Cached code from different runs is linked by these names, so they must not be shared.
+    add.__qualname__, sums.__qualname__ = f"add_{name}", f"sum_{name}"
+    add = helper(add)
     return helper(sums)
 
 
-_dense_products = _dense_sums(lambda total, x, z: total + x * z)
-_dense_squared_differences = _dense_sums(lambda total, x, z: total + (z - x) * (z - x))
-_dense_absolute_differences = _dense_sums(lambda total, x, z: total + absolute(z - x))
-_byte_products = _dense_sums(lambda total, x, z: add_byte_products(total, x, z))
+_dense_products = _dense_sums("products", lambda total, x, z: total + x * z)
+_dense_squared_differences = _dense_sums("squares", lambda total, x, z: total + (z - x) * (z - x))
+_dense_absolute_differences = _dense_sums("sizes", lambda total, x, z: total + absolute(z - x))
+_byte_products = _dense_sums("bytes", lambda total, x, z: add_byte_products(total, x, z))
 
 
 @helper
@@ -242,6 +248,7 @@ def _map(
 def _run_program(
     code: Array, constants: Array, edges: Array, sources: Packed, rows: Array, count: int,
     panel: Array, slots: Array, lane_offsets: Array, lanes: int, tile: Array,
+    if_sparse: Needed, if_differences: Needed, if_bytes: Needed,
 ) -> None:  # fmt: skip
     """Leave the kernel values at the start of `tile`, which is the program's stack."""
     values, width = sources.values, edges[len(edges) - 1]
@@ -261,15 +268,15 @@ def _run_program(
         else:
             top += size
             job = (values, rows, count, panel, lanes, width, edges[number], edges[number + 1])
-            if len(sources.starts):
+            if if_sparse is not None:
                 _sparse_sums(
                     instruction, sources, number, rows, count, panel, slots, *job[-2:], tile, top
                 )
             elif instruction == PRODUCTS:
                 _dense_products(*job, tile, top)
-            elif instruction == BYTE_DISTANCES:
+            elif if_bytes is not None and instruction == BYTE_DISTANCES:
                 _byte_distances(*job[:-2], tile, constants[step, 0])
-            else:
+            elif if_differences is not None:
                 if instruction == SQUARED_DIFFERENCES:
                     _dense_squared_differences(*job, tile, top)
                 else:
@@ -316,6 +323,7 @@ def sweep(
     code: Array, constants: Array, edges: Array, source_data: Any, target_data: Any,
     sources: Array, source_bounds: Array, targets: Array, target_bounds: Array,
     coefficients: Array, products: Array, stored: Array, stored_starts: Array,
+    if_sparse: Needed, if_differences: Needed, if_bytes: Needed,
     space: Array, counter: Array, quota: int,
 ) -> bool:  # fmt: skip
     """For each segment, all kernel values between its sources and its targets.
@@ -328,12 +336,11 @@ def sweep(
     across = PANEL * REGISTER_BYTES // space.itemsize
     strip = STRIP * REGISTER_BYTES // space.itemsize
     measures, width, outputs = len(edges) - 1, edges[len(edges) - 1], coefficients.shape[1]
-    is_sparse = len(source_rows.starts) > 0
     lane_offsets, tile = space, space[measures * across :]
     panel = tile[(measures * TILE_ROWS) * across :]
     for k in range(0, measures * (TILE_ROWS + 1) * across, across):
         store(space, k, repeat(space, 0.0, PANEL))  # idle lanes must not hold slow subnormals
-    slots = np.zeros(width if is_sparse else 0, np.int32)
+    slots = np.zeros(0 if if_sparse is None else width, np.int32)
     rows, sums = np.empty(2 * TILE_ROWS, np.int64), np.empty(outputs * across, np.float64)
     marks = np.empty((len(sources) // TILE_ROWS + 1) * outputs, np.int64)
     segment, tickets_before, marked = 0, 0, -1
@@ -352,7 +359,7 @@ def sweep(
         if source_bounds[segment] == source_bounds[segment + 1] and outputs == 0:
             continue
         own = targets[first:]
-        if is_sparse:
+        if if_sparse is not None:
             _pack_sparse(target_rows, own, lanes, panel, slots)
         else:
             _pack_dense(target_rows.values, own, lanes, width, panel)
@@ -372,7 +379,7 @@ def sweep(
                 rows[r] = at(sources, min(start + r, end - 1))
             _run_program(
                 code, constants, edges, source_rows, rows, count,
-                panel, slots, lane_offsets, lanes, tile,
+                panel, slots, lane_offsets, lanes, tile, if_sparse, if_differences, if_bytes,
             )  # fmt: skip
             corner = (start - begin) // TILE_ROWS * outputs
             _add_weighted(coefficients, start, marks, corner, tile, sums)
@@ -384,6 +391,6 @@ def sweep(
         for lane in range(lanes):
             for output in range(outputs):
                 products[first + lane, output] = sums[output * across + lane]
-        if is_sparse:
+        if if_sparse is not None:
             _clear_slots(target_rows, own, lanes, slots)
     return True

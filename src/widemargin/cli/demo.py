@@ -1,7 +1,7 @@
 """`widemargin demo`: the same fit by this package and by scikit-learn."""
 
 import sys
-import timeit
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -29,15 +29,18 @@ def _digits() -> tuple[Array, Array, Array, Array]:
 
 
 def _row(name: str, model: Any, X: Array, y: Array, X_test: Array, y_test: Array) -> list[str]:
-    fit = min(timeit.repeat(lambda: model.fit(X, y), number=1, repeat=2))
-    predict = min(timeit.repeat(lambda: model.predict(X_test), number=1, repeat=2))
-    return [name, f"{fit:.3f} s", f"{predict:.3f} s", f"{model.score(X_test, y_test):.2%}"]
+    start = perf_counter()
+    model.fit(X, y)
+    fitted = perf_counter()
+    accuracy = (model.predict(X_test) == y_test).mean()
+    return [name, f"{fitted - start:.3f} s", f"{perf_counter() - fitted:.3f} s", f"{accuracy:.2%}"]
 
 
 def run() -> None:
     print("Fitting. The first run also compiles the solver for this CPU.", file=sys.stderr)
     data = _digits()
     ours = SVC(**PARAMETERS)
+    _row("to load the compiled code", ours, *data)
     table = Table("", "fit", "predict", "accuracy", box=None)
     table.add_row(*_row("widemargin", ours, *data))
     table.add_row(*_row("scikit-learn", svm.SVC(**PARAMETERS), *data))

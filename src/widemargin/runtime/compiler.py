@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numba import njit
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _REGROUPING = {"reassoc", "contract", "nsz"}
@@ -35,5 +36,6 @@ def inlined(function: Function) -> Function:
 def helper(function: Function, **options: Any) -> Function:
     """A function that only compiled code calls. It is cached with its callers."""
     # It may not allocate. In return it does not count references to arrays, which is slow.
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(Function, njit(error_model="numpy", **options)(function))
+    # Unlike `njit`, this does not compile it again for each constant that a caller passes.
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(Function, register_jitable(**options)(function))

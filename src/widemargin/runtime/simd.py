@@ -287,8 +287,6 @@ def add_byte_products(_: Any, total: Any, left: Any, right: Any) -> Any:
 
     The float32 lanes only carry the bits: `total` and the result are int32.
     """
-    if total.dtype != types.float32:
-        return _lanewise(lambda builder, *operands: operands[0], total, left, right)
     return _lanewise(_vnni if HAS_BYTE_PRODUCTS else _add_byte_products, total, left, right)
 
 
