@@ -217,16 +217,21 @@ class TiledMatrix(KernelMatrix):
         edges, across = self.sources.edges, tiles.panel_width(self.dtype)
         outputs = coefficients.shape[1]
         products = np.empty((len(targets.items), outputs))
-        job: tuple[Any, ...] = (
+        job = (
             *self.sources.program, edges,
             tuple(self.sources.packed(self.dtype)), tuple(self.targets.packed(self.dtype)),
             *sources, *targets,
             np.ascontiguousarray(coefficients, self.dtype), products, out, starts,
-            *self._needs,
         )  # fmt: skip
         space = across * ((len(edges) - 1) * (tiles.TILE_ROWS + 1) + self.targets.panel_rows)
+
+        def work(counter: Array, quota: int) -> bool:
+            own = scratch("tiles", space, self.dtype)
+            arguments: Any = (*job, *self._needs, own, counter, quota)
+            return tiles.sweep(*arguments)
+
         team.share(
-            lambda *shared: tiles.sweep(*job, scratch("tiles", space, self.dtype), *shared),
+            work,
             tickets=len(targets.items) // across + len(targets.bounds) - 1,
             cycles=int(sources.sizes @ targets.sizes) * (self.cost + outputs / 14),
         )
