@@ -1,5 +1,6 @@
 """Life among scikit-learn's tools, threads and processes."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -226,3 +227,32 @@ def test_a_frame_of_numbers_is_checked_like_any_other(kind):
     with pytest.warns(UserWarning, match="valid feature names"):
         model.predict(X)
     assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(getattr(widemargin, name)() for name in widemargin.__all__ if name.endswith(("C", "R"))),
+        SVC(probability=True),
+        SVC(kernel="linear"),
+        SVC(multi_class="crammer_singer"),
+        LinearSVC(loss="hinge"),
+        LinearSVC(penalty="l1"),
+        SVCCV(Cs=[1, 2], gammas=[0.1]),
+    ],
+    ids=lambda model: repr(model)[:40],
+)
+def test_a_fit_leaves_no_arrays_for_the_garbage_collector(model):
+    """It runs seldom, so a loop of fits would take ever more memory."""
+    X, y = blobs(0, 1500, classes=3)
+    model.fit(X, y).predict(X)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        model.fit(X, y).predict(X)
+        gc.collect()
+        held = [part for part in gc.get_referents(*gc.garbage) if isinstance(part, np.ndarray)]
+        assert not held, {type(item) for item in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

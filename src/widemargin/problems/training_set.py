@@ -4,7 +4,7 @@ Equal rows with equal targets become one row with their total weight. That is ex
 zero weight is left out altogether.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -50,7 +50,9 @@ class TrainingSet:
         self.classes, self.targets = classes[self.firsts], targets[self.firsts]
         self.sample_weights = self.copies.total(weights)
         self.weights = self.sample_weights * factors[self.classes]
-        self.features = Features(X.shape[1] if X.ndim == 2 else None, names, self._variance)
+        # A bound method would make a cycle, which keeps the arrays until Python next collects.
+        variance = partial(_variance, X, self.firsts, self.sample_weights)
+        self.features = Features(X.shape[1] if X.ndim == 2 else None, names, variance)
         self.kernel = kernel and kernel.bind(self.features)
 
     @cached_property
@@ -59,12 +61,6 @@ class TrainingSet:
         owners, groups = np.zeros(self.X.shape[0], np.int64), self.copies.groups
         owners[groups.items] = groups.spread(np.arange(len(self.firsts)))
         return owners
-
-    def _variance(self, columns: Array | None) -> float:
-        if not isinstance(self.X, SpreadRows):
-            return mean_and_variance(self.X, self.firsts, self.sample_weights, columns)[1]
-        weights = np.bincount(self.firsts, self.sample_weights, self.X.shape[0])
-        return self.X.variance(self.X.aligned("sample_weight", weights), columns)
 
     def matrix(self, kernel: Kernel | None, team: Team) -> KernelMatrix:
         if kernel is None:
@@ -122,6 +118,12 @@ class TrainingSet:
             rows, owners, shares = rows[kept], owners[kept], shares[kept]
         order = (self.classes[owners] * self.X.shape[0] + rows).argsort()
         return rows[order], shares[order], self.classes[owners[order]]
+
+
+def _variance(X: Rows, rows: Array, weights: Array, columns: Array | None) -> float:
+    if not isinstance(X, SpreadRows):
+        return mean_and_variance(X, rows, weights, columns)[1]
+    return X.variance(X.aligned("sample_weight", np.bincount(rows, weights, X.shape[0])), columns)
 
 
 @compiled
