@@ -95,7 +95,7 @@ def linear_losses():
             for tol in (1e-1, 1e-2, 1e-3, 1e-4, 1e-5):
                 seconds, weights = best_time(lambda: fit(tol), 1, 0.1)  # noqa: B023
                 excess = objective(job, *weights, X, y) / model.objective_ - 1
-                if excess <= 1e-4 or seconds > 2:
+                if excess <= 1e-4 or seconds > max(2, ours):
                     break
             times.append((excess > 1e-4, seconds, excess))
         report(f"{job}, {data[0]}", ours, min(times)[1], f"peer's objective {min(times)[2]:+.0e}")

@@ -166,3 +166,15 @@ def test_learning_curve():
     assert curve.sizes.tolist() == [40, 80, 160, 280, 400]
     gaps = curve.training_scores - curve.validation_scores
     assert 0 < gaps[-1] < gaps[0]
+
+
+@pytest.mark.parametrize(("to_beat", "highest"), [(-np.inf, 9), (0.03, 9), (2.0, 2)])
+def test_a_climb_gives_up_only_where_it_trails(to_beat, highest):
+    tried = []
+
+    def evaluate(points):
+        tried.extend(point[0] for point in points)
+        return [point[0] / 100 for point in points]
+
+    climb([Axis.around(1.0, (0,), 0, 9)], evaluate, to_beat)
+    assert max(tried) == highest

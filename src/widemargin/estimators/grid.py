@@ -157,7 +157,10 @@ class Grid:
                 for c in self._evaluate(folds, chosen, replace(settings, progress=now))
             ]
 
-        climb(list(axes.values()), evaluate)
+        # A linear model that trails is slow to refine, and rarely catches up. On wide rows it may
+        # win from behind.
+        may_give_up = fixed.get("kernel") == "linear" and self.X.shape[-1] <= self.X.shape[0]
+        climb(list(axes.values()), evaluate, self._means().max() if may_give_up else -np.inf)
         share[0].finish(settings.tol)
 
     def _model(self, parameters: dict[str, Any]) -> Any:
@@ -279,9 +282,12 @@ class Grid:
         ranked = -np.nan_to_num(table["mean_test_score"], nan=-np.inf)
         return table | {"rank_test_score": rankdata(ranked, "min").astype(np.int32)}
 
+    def _means(self) -> Array:
+        return np.nan_to_num([candidate.test.mean() for candidate in self.candidates], nan=-np.inf)
+
     def best_index(self) -> int:
         """The best point or, if features outnumber rows, a linear one within a standard error."""
-        means = np.nan_to_num([candidate.test.mean() for candidate in self.candidates], nan=-np.inf)
+        means = self._means()
         best = int(means.argmax())
         linear = [
             k for k, c in enumerate(self.candidates) if c.parameters.get("kernel") == "linear"

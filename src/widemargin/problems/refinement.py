@@ -38,8 +38,13 @@ class Axis:
         return [k for k in (place - stride, place, place + stride) if k in self.values]
 
 
-def climb(axes: list[Axis], evaluate: Callable[[list[Point]], list[float]]) -> None:
-    """`evaluate` gives the scores of some new points. Of equal scores, the earliest wins."""
+def climb(
+    axes: list[Axis], evaluate: Callable[[list[Point]], list[float]], to_beat: float = -np.inf
+) -> None:
+    """`evaluate` gives the scores of some new points. Of equal scores, the earliest wins.
+
+    The climb ends early if another gain like its last would leave it short of `to_beat`.
+    """
     scores: dict[Point, float] = {}
 
     def visit(points: Iterable[Point]) -> Point:
@@ -54,5 +59,8 @@ def climb(axes: list[Axis], evaluate: Callable[[list[Point]], list[float]]) -> N
             around = product(*(axis.near(k, stride) for axis, k in zip(axes, best, strict=True)))
             # Good values of C and gamma lie along a diagonal ridge; any third axis moves alone.
             best = visit(p for p in around if p[2:] == before[2:] or p[:2] == before[:2])
+            gain = 0.0 if best == before else scores[best] - scores[before]
+            if scores[best] + gain < to_beat:
+                return
             if best == before:
                 break

@@ -14,22 +14,22 @@ def project_row(wanted: Array, count: int, own: int, cost: float) -> None:
     classes that it puts on their bounds (Michelot 1986).
     """
     wanted[own] -= cost  # now every bound is zero, and the sum must be -cost
-    level, free = np.inf, count + 1
+    lowest = np.inf
+    for c in range(count):
+        lowest = min(lowest, wanted[c])
+    level, free = lowest + cost, count + 1  # the level if only the lowest class is free
     while True:
         total, below = cost, 0
         for c in range(count):
-            if wanted[c] < level:
-                total, below = total + wanted[c], below + 1
-        if below >= free or below == 0:
+            is_below = wanted[c] < level
+            total, below = total + (wanted[c] if is_below else 0.0), below + is_below
+        if below >= free or below <= 1:
             break
         level, free = total / below, below
-    if free == 1:  # exactly on a corner, whatever the rounding
-        level = np.inf
+    if below <= 1:  # exactly on a corner, whatever the rounding
         for c in range(count):
-            level = min(level, wanted[c])
-        for c in range(count):
-            wanted[c] = -cost if wanted[c] == level else 0.0
-            level = np.nan if wanted[c] else level
+            wanted[c] = -cost if wanted[c] == lowest else 0.0
+            lowest = np.nan if wanted[c] else lowest
     else:
         for c in range(count):
             wanted[c] = min(wanted[c] - level, 0.0)
